@@ -196,6 +196,8 @@ class Transfer:
         access = self.access
         if not access.active:
             return _ZERO
+        if self._is_ragged_run():
+            return self._load_spread(self._constant_mask())
         if access.offsets is not None:
             return self._load_offsets({lane: access.offsets[lane] for lane in access.active})
         if len(self.indices) < access.lanes:
@@ -203,6 +205,14 @@ class Transfer:
         read = {lane: self._read(1, self._address(self.indices[lane])) for lane in access.active}
         lanes = [read.get(lane, _ZERO) for lane in range(access.lanes)]
         return self.builder.gather_lanes(self.dtype, lanes)
+
+    def _is_ragged_run(self) -> bool:
+        """Whether some lanes of a contiguous vector are wanted that no one plain load gives."""
+        access, count = self.access, len(self.access.active)
+        if access.offsets is None or count == access.lanes or count.bit_count() == 1:
+            return False
+        in_order = all(offset == access.offsets[0] + n for n, offset in enumerate(access.offsets))
+        return in_order and self._has_masked() and not self.pointer.private
 
     def _load_offsets(self, offsets: dict[int, int]) -> str:
         builder, lanes, base = self.builder, range(self.access.lanes), self.indices[0]
@@ -274,8 +284,11 @@ class Transfer:
         return f"llvm.masked.{kind}.v{lanes}{suffix(self.dtype.scalar)}.p0"
 
     def _load_masked(self) -> str:
-        if not (self._has_masked() and self._is_dense()):
-            return self._gather(self.mask)
+        if self._has_masked() and self._is_dense():
+            return self._load_spread(self.mask)
+        return self._gather(self.mask)
+
+    def _load_spread(self, mask: str) -> str:
         builder, lanes = self.builder, self.access.lanes
         first, owners = self._spread()
         width = len(owners)
@@ -283,7 +296,7 @@ class Transfer:
             vector_type(self.element, width),
             self._masked_name("load", width),
             (f"ptr align {self.dtype.itemsize}", self._address(self.indices[0], first, False)),
-            (vector_type("i1", width), builder.shuffle("i1", lanes, self.mask, _ZERO, owners)),
+            (vector_type("i1", width), builder.shuffle("i1", lanes, mask, _ZERO, owners)),
             (vector_type(self.element, width), _ZERO),
         )
         picks = [offset - first for offset in self.access.offsets or ()]

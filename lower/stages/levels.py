@@ -88,5 +88,5 @@ def share_loops(host: Outline, guest: Outline, shared: int) -> Outline:
     return Outline(loops, [*levels, Level()], body)
 
 
-def only_if(condition: Expr, body: Statement) -> Statement:
-    return body if condition is TRUE else If(condition, body)
+def only_if(condition: Expr, body: Statement, likely: bool = False) -> Statement:
+    return body if condition is TRUE else If(condition, body, likely=likely)

@@ -59,7 +59,9 @@ class Writer:
         if definition.reducer is not None:
             results = self.combine([target.load() for target in targets], results)
         is_final = definition.reducer is None
-        return only_if(condition, write(targets, results, self.non_temporal and is_final))
+        store = write(targets, results, self.non_temporal and is_final)
+        # A `where` on indices is an edge like any other, such as the tail that rfactor leaves.
+        return only_if(condition, store, likely=True)
 
     def combine(self, running: Sequence[Expr], values: Sequence[Expr]) -> list[Expr]:
         assert self.nest.definition.reducer is not None

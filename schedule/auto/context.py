@@ -20,6 +20,7 @@ from .choices import Choices, Option
 _LEAST_PARALLEL_CYCLES = 20_000
 _LAUNCH_CYCLES = 4_000
 _TASKS_PER_THREAD = 16
+_STREAMING_ALIGNMENT = 16
 # Bytes a cycle that one core gets from beyond its own caches.
 STREAM_BYTES_PER_CYCLE = 8
 
@@ -90,12 +91,18 @@ class Context:
             return self.flag(view, "threads", cycles > _LEAST_PARALLEL_CYCLES)
         return cycles > _LEAST_PARALLEL_CYCLES
 
-    def stream_stores(self, view: View) -> None:
-        """Write past the caches if the result could not stay in them anyway."""
+    def stream_stores(self, view: View, row: Axis) -> None:
+        """Write past the caches if the result could not stay in them anyway.
+
+        Only an aligned vector can be written so, and a line that gets stores of both kinds is
+        slow, so each run along `row` must start aligned.
+        """
         size, (_, level_two, last_level) = self.sizes.bytes(view.tensor), self.target.cache_bytes
         is_known = view.static.issuperset(view.spatial)
         is_large = view.stage.is_output and is_known and size > level_two
-        if is_large and self.flag(view, "non_temporal", 2 * size >= last_level):
+        run = row.extent * view.tensor.dtype.itemsize
+        is_aligned = run % _STREAMING_ALIGNMENT == 0 or run == size
+        if is_large and self.flag(view, "non_temporal", is_aligned and 2 * size >= last_level):
             view.stage.store_non_temporal()
 
     def charge(self, cycles: float, tasks: int = 1) -> None:

@@ -32,6 +32,8 @@ Run = Sequence[Axis]
 
 _LATENCY = 4  # cycles from one update of an accumulator to the next
 _OPEN_LINES = 32  # rows of a result that can be written a little at a time and stay in cache
+_FOLLOWED_ROWS = 32  # rows that the prefetchers can follow at once
+_NEW_ROW = 30  # cycles lost where the writing of a large result jumps to another row
 _PORTS = 2  # vector operations, and vector loads, in one cycle
 
 
@@ -293,6 +295,10 @@ class Contraction:
         stores = accumulators * (2 if self.writes_vectors(tiling) else 0.8 * self.lanes)
         if not self.writes_vectors(tiling) and blocks.columns * vectors * self.lanes > _OPEN_LINES:
             stores += 6 * vectors * self.lanes
+        elif self.context.sizes.bytes(view.tensor) > caches[1] and (
+            blocks.columns < tiling.column_tiles
+        ):
+            stores += _NEW_ROW * rows / blocks.columns
         tile = self.depth * step + passes * (stores + 30 + 6 * rows * tiling.fuses_rows)
         broadcast = {
             x.tensor for each in self.operands if each not in roles.streamed for x in each.reads
@@ -301,7 +307,11 @@ class Contraction:
         fetch = (
             size / tiling.row_tiles / (2 * STREAM_BYTES_PER_CYCLE) if size > caches[1] / 4 else 0
         )
+        unpacked = [x for x in self.operands if x not in (*roles.streamed, *self.crossed(roles))]
+        fetch += self._cold_walk(roles, unpacked) / tiling.row_tiles
         cycles = blocks.rows * (blocks.columns * tile + fetch) + 100
+        if not tiling.packed and self.depth // passes > _FOLLOWED_ROWS:
+            cycles += self._cold_walk(roles, roles.streamed) * blocks.columns / tiling.column_tiles
         elements = blocks.columns * vectors * self.lanes * self.depth
         for operand in roles.streamed:
             cycles += elements * self._packing_cost(operand, roles.columns[-1], tiling.packed)
@@ -321,6 +331,17 @@ class Contraction:
                 elif points * min(spacing, level_one // 8) > level_one:
                     slowdown = max(slowdown, 1.08)
         return slowdown
+
+    def _cold_walk(self, roles: Roles, operands: Sequence[Operand]) -> float:
+        """Cycles that one batch waits on walking down columns that come from far away."""
+        target = self.context.target
+        sizes = [
+            self.context.sizes.bytes(each.tensor)
+            for each in operands
+            if self._step_bytes(each) >= target.cache_line_bytes
+        ]
+        far = sum(size for size in sizes if size > 4 * target.cache_bytes[1])
+        return 2 * far / (STREAM_BYTES_PER_CYCLE * extent_of(roles.batch))
 
     def _packing_cost(self, operand: Operand, vector: Run, packed: bool) -> float:
         """Cycles to bring one element in."""

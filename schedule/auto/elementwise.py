@@ -31,6 +31,7 @@ def schedule_elementwise(context: Context, view: View, axes: Sequence[Axis], is_
     if outer and last.static and 2 * last.extent <= lanes <= outer[-1].extent:
         # A few interleaved channels: the lanes run over the axis outside them.
         unrolled, last = [*unrolled, last], outer.pop()
+    row = last
     default = 1 if unrolled or view.operations > 100 else 2 if view.operations > 8 else 4
     width = lanes * context.pick(view, "vectors", default, (1, 2, 4, 8))
     cycles = context.streaming_cycles(view, vector_efficiency(last.extent, lanes))
@@ -56,4 +57,4 @@ def schedule_elementwise(context: Context, view: View, axes: Sequence[Axis], is_
                 stage.prefetch(read, steps[0].leaf, ceiling(view.lookahead, width))
     context.charge(cycles, context.share(stage, outer) if threaded else 1)
     if last.extent >= 16 * lanes:
-        context.stream_stores(view)
+        context.stream_stores(view, row)

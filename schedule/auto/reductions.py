@@ -68,9 +68,13 @@ def along_reduce_axis(
         ):
             sides.insert(0, axis)
             break
-    wanted = [3 * registers // 16 or 1, 4] if len(sides) == 2 else [4 if view.operations < 8 else 1]
+    # Beside the accumulators, the inner side's loads and one of the outer side's stay in registers.
+    held = max(math.isqrt(max(registers - 1, 0)), 1)
+    two_sides = [max((registers - 1 - held) // held, 1), held]
+    wanted = two_sides if len(sides) == 2 else [4 if view.operations < 8 else 1]
     outer, steps, tile = [axis for axis in spatial if axis not in sides], [], []
     for place, (axis, default) in enumerate(zip(sides, wanted, strict=False)):
+        default = balanced(axis.extent, default) if len(sides) == 2 else default
         count = context.pick(view, f"rows{place}", default, (1, 2, 3, 4, 8))
         parts, inner = cut(stage, axis, count, "pad")
         if place == 0 and len(sides) == 2 and parts:
@@ -148,7 +152,7 @@ def _along_spatial_axis(
             stage.unroll(axis.leaf)
     accumulate_inside(context, view, [*reduce, inner])
     if not outside and vector.extent >= 16 * lanes:
-        context.stream_stores(view)
+        context.stream_stores(view, vector)
     return [*outer, *blocks, *([] if outside else steps)]
 
 

@@ -88,7 +88,7 @@ def _through_block(
     outer = [*loops[:place], *loops[place + 1 : -1], row_blocks, column_blocks]
     order(stage, [*outer, rows, columns])
     stage.vectorize(columns.leaf)
-    context.stream_stores(view)
+    context.stream_stores(view, loops[-1])
     cache.compute_at(stage, column_blocks.leaf)
     # Rows an odd number of lines apart fall in different cache sets.
     cache.storage_align(inside[place].leaf, 2 * line, line)
