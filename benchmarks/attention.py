@@ -14,7 +14,7 @@ from tilewright import te, topi
 from .timing import prepare_process, time_in_turn
 from .workloads.report import publish
 
-HEADS, DEPTH, LENGTHS = 12, 64, (128, 512, 1000, 4096)
+HEADS, DEPTH, LENGTHS = 12, 64, (128, 197, 512, 1000, 4096)
 
 
 def compare(length, causal, threads):
@@ -31,7 +31,7 @@ def compare(length, causal, threads):
         "ours": lambda: kernel(*arrays, out=out),
         "torch": lambda: scaled_dot_product_attention(*tensors, is_causal=causal),
     }
-    ours, theirs = time_in_turn(contenders, 3 if length < 2000 else 1, threads).values()
+    ours, theirs = time_in_turn(contenders, 7 if length < 2000 else 3, threads).values()
     return f"{ours.seconds * 1e3:.3g} | {theirs.seconds / ours.seconds:.2f}x"
 
 

@@ -380,6 +380,12 @@ class Target:
         return self.vector_bytes // as_dtype(dtype).itemsize
 
 
+def newest_architecture(capability: int) -> str | None:
+    """The newest `-arch` whose code runs on a CUDA device of that capability, such as 86."""
+    names = (f"sm_{number}" for number in range(capability, 0, -1))
+    return next((name for name in names if name in _SHARED_KIBIBYTES), None)
+
+
 def as_target(value: Target | str | Mapping[str, Any] | None) -> Target:
     """The target that `value` names. None means the one in effect, or else this CPU."""
     if value is None:

@@ -1,4 +1,4 @@
-"""Completing a Vulkan target from the device, since Vulkan itself guarantees very little."""
+"""Completing a GPU target from the device, so that a kernel uses all that it has."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ import re
 from typing import Any
 
 from ..ir.errors import TargetError
-from ..ir.target import Target, as_target
-from .device import Device, vulkan
+from ..ir.target import Target, as_target, newest_architecture
+from .device import Device, cuda, vulkan
 
 
 @functools.cache
-def _options(device: Device) -> dict[str, str]:
+def _vulkan_options(device: Device) -> dict[str, str]:
     from .accelerator import open_device
     from .vulkan.gpu import VulkanGpu
 
@@ -29,19 +29,36 @@ def _options(device: Device) -> dict[str, str]:
     }
 
 
-def resolve_target(value: Any) -> Target:
-    """`as_target`, with the options that a Vulkan target leaves open read from its device.
+def _cuda_options(device: Device) -> dict[str, str]:
+    from .accelerator import open_device
 
-    That is `-from_device`, or else the first, if there is one.
+    gpu = open_device(device)
+    facts = gpu.properties
+    architecture = newest_architecture(int(facts.compute_version.replace(".", "")))
+    if gpu.is_emulator or architecture is None:
+        return {}
+    return {
+        "arch": architecture,
+        "max_shared_memory_per_block": str(facts.max_shared_memory_per_block),
+        "multiprocessors": str(facts.multi_processor_count),
+    }
+
+
+def resolve_target(value: Any) -> Target:
+    """`as_target`, with the options that a GPU target leaves open read from its device.
+
+    That is `-from_device`, or else the first, if there is one. A CUDA target that names its
+    architecture may be meant for another machine, so it is left as it is.
     """
     target = as_target(value)
-    if target.kind.name != "vulkan":
-        return target
     given = dict(target.attrs)
     number = given.pop("from_device", "")
+    if not target.is_gpu or (target.is_cuda and (target.arch or target.mcpu) and not number):
+        return target
     if number and not number.isdecimal():
         raise TargetError(f"-from_device={number} is not a number")
-    device = vulkan(int(number or 0))
+    device = (cuda if target.is_cuda else vulkan)(int(number or 0))
     if not number and not device.exist:
         return target
-    return Target({**_options(device), **given, "kind": "vulkan"}, target.host)
+    found = (_cuda_options if target.is_cuda else _vulkan_options)(device)
+    return Target({**found, **given, "kind": target.kind.name}, target.host)

@@ -14,6 +14,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import tilewright as tw
+from tilewright.runtime.device_limits import resolve_target
 
 if TYPE_CHECKING:
     from .rows import Row
@@ -51,17 +52,6 @@ def check_on_emulator(rows: Sequence[Row]) -> bool:
     return is_right
 
 
-def _target() -> str:
-    """For this device, or for any if it is newer than the compiler."""
-    device = tw.cuda(0)
-    target = f"cuda -multiprocessors={device.multi_processor_count}"
-    exact = f"{target} -arch=sm_{str(device.compute_version).replace('.', '')}"
-    try:
-        return exact if tw.Target(exact).compute_capability else target
-    except tw.TargetError:
-        return target
-
-
 def _compiled(row: Row, inputs: Sequence[Any], notes: list[str]) -> dict[str, Any]:
     import torch
 
@@ -82,7 +72,7 @@ def time_on_gpu(rows: Sequence[Row], device: str = "cuda", is_small: bool = Fals
 
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
-    started, target, is_right = time.monotonic(), _target(), True
+    started, target, is_right = time.monotonic(), resolve_target("cuda"), True
     notes: list[str] = []
     source, copy = (
         torch.ones(1 if is_small else _COPIED_ELEMENTS, device=device) for _ in range(2)

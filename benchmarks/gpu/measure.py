@@ -29,7 +29,7 @@ class Prepared(NamedTuple):
     error: float  # as a share of what is allowed
 
 
-def prepare(row: Row, target: str, device: str, is_small: bool) -> Prepared:
+def prepare(row: Row, target: Any, device: str, is_small: bool) -> Prepared:
     shapes = row.small_shapes if is_small else row.shapes
     generator = torch.Generator(device).manual_seed(0)
     # With a positive mean, no sum is all cancellation.

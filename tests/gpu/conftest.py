@@ -6,6 +6,9 @@ import pytest
 import tilewright as tw
 from support.gpus import ARCHITECTURES, assemble, find_ptxas, some_gpu, validated
 
+if not tw.cuda(0).exist or tw.cuda(0).is_emulator:
+    collect_ignore = ["test_other_libraries.py"]
+
 
 def pytest_generate_tests(metafunc):
     if marker := metafunc.definition.get_closest_marker("gpus"):

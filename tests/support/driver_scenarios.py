@@ -17,6 +17,7 @@ from support.device_programs import check_example, example_module
 from support.ptx_kernels import MACHINE, by_hand, module_of
 from tilewright import te
 from tilewright.runtime import dlpack
+from tilewright.runtime.device_limits import resolve_target
 from tilewright.runtime.device_module import DeviceModule
 from tilewright.runtime.signature import Machine
 
@@ -66,6 +67,15 @@ def properties_need_no_context(driver):
     assert (GPU.exist, GPU.is_emulator, tw.cuda(1).exist) == (True, False, False)
     assert (GPU.device_name, GPU.compute_version, GPU.warp_size) == ("Mock GPU", "8.0", 32)
     assert (GPU.max_threads_per_block, GPU.multi_processor_count) == (1024, 108)
+    assert not driver.calls["cuDevicePrimaryCtxRetain"]
+
+
+@scenario
+def a_target_with_no_architecture_is_read_from_the_device(driver):
+    target = resolve_target("cuda")
+    assert (target.arch, target.multiprocessors) == ("sm_80", 108)
+    assert resolve_target("cuda -multiprocessors=7").multiprocessors == 7
+    assert resolve_target("cuda -arch=sm_75") == tw.Target("cuda -arch=sm_75")
     assert not driver.calls["cuDevicePrimaryCtxRetain"]
 
 

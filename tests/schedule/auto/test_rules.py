@@ -4,7 +4,7 @@ import pytest
 
 import tilewright as tw
 from support.kernel_zoo import instantiate
-from tilewright import te
+from tilewright import te, topi
 from tilewright.schedule.auto.choices import Choices
 from tilewright.schedule.auto.planner import plan_schedule
 
@@ -87,3 +87,14 @@ def test_a_thousand_diamonds_are_cut_into_stages_of_bounded_size():
     stored = [each for each in schedule.stages[1:] if not each._storage.inlined]
     assert 1 < len(stored) < 50
     assert "max(" in str(tw.lower(schedule, [first, stage]))
+
+
+@pytest.mark.parametrize("columns,streams", [(4096, True), (4099, False)])
+def test_only_aligned_rows_are_stored_past_the_caches(columns, streams):
+    X, bias = te.placeholder((1 << 15, columns)), te.placeholder((columns,))
+    assert ("store_non_temporal" in tw.auto_schedule(X + bias, HASWELL).to_python()) == streams
+
+
+def test_a_transposed_left_operand_is_packed():
+    A, B = te.placeholder((1500, 1024), name="A"), te.placeholder((1500, 700), name="B")
+    assert ".pack(A" in tw.auto_schedule(topi.matmul(A, B, True), HASWELL).to_python()
