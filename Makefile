@@ -49,6 +49,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.by_hand $(BENCH)
 	$(BIN)/python -m benchmarks.overheads $(BENCH)
 	$(BIN)/python -m benchmarks.workloads $(BENCH)
+	$(BIN)/python -m benchmarks.limits $(BENCH)
 	$(BIN)/python -m benchmarks.adapters $(BENCH)
 
 # It downloads two models from Hugging Face, 140 MB in all.
