@@ -17,7 +17,7 @@ from ...ir.dtype import INDEX, INT64
 from ...ir.errors import InternalError
 from ...ir.expr import Call, Const, Expr, Var
 from ...ir.operators import cast
-from ...ir.statement import Block, For, Function, Statement, all_expressions
+from ...ir.statement import Block, For, Function, Statement, Store, all_expressions, walk
 from ...ir.target import Target
 from ...ir.traverse import post_order
 from ...runtime import signature
@@ -50,6 +50,18 @@ _MOST_NESTS_IN_A_LOOP = 48
 _SHORT_LOOP = 16
 # The time that LLVM's vectorizer takes grows with the square of a loop's nodes.
 _LARGEST_VECTORIZED_BY_LLVM = 1000
+
+
+def _fills_registers(loop: For, target: Target) -> bool:
+    """Whether a loop's accumulators leave no room for what unrolled copies of it would share."""
+    stores = (each for each in walk(loop.body) if isinstance(each, Store))
+    held = {
+        (id(store.buffer), *map(id, store.indices)): store.value.dtype
+        for store in stores
+        if not any(loop.var in index.variables for index in store.indices)
+    }
+    size = sum(dtype.itemsize * dtype.lanes for dtype in held.values())
+    return 4 * size >= 3 * target.vector_registers * target.vector_bytes
 
 
 @dataclass
@@ -194,7 +206,8 @@ class _Frame(Emitter):
         ]
         for buffer in hoisted:
             self.scratch.acquire(buffer)
-        if count is not None and count <= _SHORT_LOOP and not usage.nests:
+        is_short = count is not None and count <= _SHORT_LOOP and not usage.nests
+        if is_short and not (usage.has_vectors and _fills_registers(loop, self.target)):
             hint = LOOP_MAY_UNROLL if usage.has_vectors else ""
         else:
             hint = LOOP_AS_WRITTEN if usage.has_vectors or usage.nests else LOOP_MAY_VECTORIZE

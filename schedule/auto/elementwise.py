@@ -10,6 +10,7 @@ from .transpositions import schedule_transposition, transposed_axis
 
 # Elements in one task of a long loop.
 _TASK_ELEMENTS = 8192
+_STRIP_ELEMENTS = 64
 
 
 def vector_efficiency(extent: int, lanes: int) -> float:
@@ -36,7 +37,11 @@ def schedule_elementwise(context: Context, view: View, axes: Sequence[Axis], is_
     width = lanes * context.pick(view, "vectors", default, (1, 2, 4, 8))
     cycles = context.streaming_cycles(view, vector_efficiency(last.extent, lanes))
     threaded = is_root and context.wants_threads(view, cycles)
-    if threaded and (last.extent > 2 * _TASK_ELEMENTS or not outer or not last.static):
+    if unrolled and (across := transposed_axis(context, view, [*outer, last])) is not None:
+        # Channels rule out register blocks, but a strip still uses up the lines that it reads.
+        strips, last = cut(stage, last, max(_STRIP_ELEMENTS, width))
+        outer = [*(axis for axis in outer if axis is not across), *strips, across]
+    elif threaded and (last.extent > 2 * _TASK_ELEMENTS or not outer or not last.static):
         size = min(
             _TASK_ELEMENTS, ceiling(last.extent, 2 * context.threads) if last.static else 1 << 30
         )

@@ -136,3 +136,19 @@ def test_a_side_not_taken_does_not_gather_at_an_unwritten_index(vectorized):
     lowered = tw.lower(s, [index, table, b])._lowered.values()
     interpret(final_functions(list(lowered), HASWELL)[0], *arrays)
     assert arrays[2].tolist() == [15, 0, 12, -1]
+
+
+def test_a_short_window_is_not_unrolled_into_a_full_tile():
+    x, w = te.placeholder((64, 8)), te.placeholder((64, 3, 16))
+    channel, tap = te.reduce_axis((0, 64)), te.reduce_axis((0, 3))
+    y = te.compute(
+        (6, 16), lambda i, j: te.sum(x[channel, i + tap] * w[channel, tap, j], [channel, tap])
+    )
+    s = te.create_schedule(y.op)
+    whole, row = s[y].split(y.op.axis[0], 6)
+    s[y].reorder(channel, tap, row, y.op.axis[1])
+    s[y].unroll(row)
+    s[y].vectorize(y.op.axis[1])
+    s.cache_write(y, "local", at=whole)
+    assembly = tw.build(s, [x, w, y], HASWELL).get_source("asm")
+    assert assembly.count("vfmadd") == 12 and not re.search(r"ymm\d+, -?\d*\(%rsp\)", assembly)

@@ -9,6 +9,7 @@ from fuzz.script import Script
 import tilewright as tw
 from support.kernel_zoo import ZOO, instantiate
 from support.random_choices import RandomChoices
+from tilewright import te, topi
 from tilewright.schedule.auto.choices import Choices
 from tilewright.schedule.auto.planner import plan_schedule
 
@@ -96,3 +97,24 @@ def test_reduction_with_a_fused_epilogue_can_still_be_an_argument():
     wanted = arrays[0] @ arrays[1]
     kernel = tw.compile([a, b], [product, doubled], schedule=schedule)
     assert_right(kernel, arrays, (wanted, 2 * wanted))
+
+
+@pytest.mark.parametrize("rows,columns", [(150, 37), (9, 200), (64, 64)])
+def test_a_transposition_of_interleaved_channels(rows, columns):
+    planes = te.placeholder((2, rows, 2, columns))
+    values = np.arange(4 * rows * columns, dtype="float32").reshape(2, rows, 2, columns)
+    kernel = tw.compile([planes], topi.transpose(planes, (0, 3, 1, 2)))
+    np.testing.assert_array_equal(kernel(values), values.transpose(0, 3, 1, 2))
+
+
+@pytest.mark.parametrize("constant", [False, True])
+@pytest.mark.parametrize("rows", [211, te.size_var("m")])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_packed_left_operand(threads, rows, constant):
+    random = np.random.default_rng(0)
+    a, b = (random.integers(0, 5, (256, side)).astype("float32") for side in (211, 150))
+    A, B = te.placeholder((256, rows), name="A"), te.placeholder(b.shape, name="B")
+    product, fixed = topi.matmul(A, B, True), {B: b} if constant else {}
+    schedule = plan_schedule(product, SmallCaches("llvm"), fixed, threads, Choices())
+    kernel = tw.compile([A] if fixed else [A, B], product, constants=fixed, schedule=schedule)
+    np.testing.assert_array_equal(kernel(a) if fixed else kernel(a, b), a.T @ b)
