@@ -24,6 +24,7 @@ def command(
     profile: Annotated[
         bool, typer.Option("--profile", help="Also show each stage's time and roofline.")
     ] = False,
+    winograd: common.Winograd = False,
     as_json: common.AsJson = False,
 ) -> None:
     """Check and time a workload: untuned, tuned if it has a record, and in NumPy."""
@@ -35,7 +36,7 @@ def command(
 
     if not 0 < seconds < math.inf:
         raise ArgumentError(f"--seconds must be a positive number, not {seconds}")
-    problem = common.load(workload, words, target, threads, sizes)
+    problem = common.load(workload, words, target, threads, sizes, winograd)
     require_timing(problem.target)
     kernels = {"untuned": problem.compile(problem.auto_schedule())}
     if (tuned := problem.recorded_kernel(log)) is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -40,6 +41,9 @@ Log = Annotated[
     str | None,
     typer.Option("--log", metavar="FILE", help="A record file, in place of your own store."),
 ]
+Winograd = Annotated[
+    bool, typer.Option("--winograd", help="Allow Winograd's method, which rounds differently.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
@@ -65,6 +69,7 @@ def load(
     target: str,
     threads: int | None,
     sizes: Sequence[str] | None = None,
+    winograd: bool = False,
 ) -> Problem:
     from ..tune.loading import literal, load_workload
 
@@ -73,7 +78,10 @@ def load(
     pairs = [each.rpartition("=") for each in sizes or ()]
     if not all(equals for _, equals, _ in pairs):
         raise ArgumentError("--size takes a name and a value", "write --size n=1024")
-    return load_workload(workload, words or (), target, {name: literal(x) for name, _, x in pairs})
+    values = {name: literal(x) for name, _, x in pairs}
+    return dataclasses.replace(
+        load_workload(workload, words or (), target, values), winograd=winograd
+    )
 
 
 def print_json(value: Mapping[str, Any]) -> None:

@@ -24,12 +24,13 @@ def command(
     target: common.TargetName = "llvm",
     threads: common.Threads = None,
     log: common.Log = None,
+    winograd: common.Winograd = False,
     as_json: common.AsJson = False,
 ) -> None:
     """Print a workload's schedule, loop IR, LLVM IR or assembly."""
     from ..driver.build import build, lower
 
-    problem = common.load(workload, words, target, threads)
+    problem = common.load(workload, words, target, threads, winograd=winograd)
     machine, arguments = problem.target, [*problem.inputs, *problem.outputs]
     if (llvm or asm) and machine.kind.name == "vulkan":
         raise ArgumentError("a Vulkan kernel has no LLVM IR or assembly", "use --loops")

@@ -39,6 +39,7 @@ def command(
         str | None,
         typer.Option(metavar="ADDRESS", help="Measure on this Dask scheduler's workers."),
     ] = None,
+    winograd: common.Winograd = False,
     as_json: common.AsJson = False,
 ) -> None:
     """Search for a faster schedule, and record it for tw.compile and @tw.jit."""
@@ -50,7 +51,7 @@ def command(
     from ..tune.tuner import make_budget, tune_problem
 
     budget = make_budget(seconds, trials, timeout)
-    problem = common.load(workload, words, target, threads, sizes)
+    problem = common.load(workload, words, target, threads, sizes, winograd)
     if plot is not None:
         check_plot(plot)
     with progress_bar(budget, problem.name, None) as watch:

@@ -54,13 +54,13 @@ def compile(
     records: Path | None = None,
     schedule: Schedule | None = None,
     check_bounds: bool = True,
-    winograd: bool = True,
+    winograd: bool = False,
 ) -> Kernel:
     """A function from `inputs` to `outputs`, under the best tuning record or else `auto_schedule`.
 
     `constants` gives placeholders fixed values: they are copied, and whatever depends on them
     alone is computed now. `records` names a record file in place of the user's own store, and
-    `schedule` overrides both. `winograd=False` keeps convolutions to their direct sums.
+    `schedule` overrides both. `winograd=True` allows Winograd's method, which rounds differently.
     """
     machine = resolve_target(target)
     values = _constant_values({} if constants is None else constants)
@@ -72,10 +72,6 @@ def compile(
         real = compile_schedule(chosen, parameters, results, values, machine, several, check_bounds)
         return ComplexKernel(real, inputs, outputs) if has_complex(inputs, outputs) else real
 
-    def build_if_allowed(recorded: Schedule) -> Kernel | None:
-        uses_winograd = any(step.primitive == "winograd" for step in recorded._steps)
-        return None if uses_winograd and not winograd else build(recorded)
-
     def plan() -> Schedule:
         return auto_schedule(results, machine, constants=list(values), winograd=winograd)
 
@@ -84,7 +80,7 @@ def compile(
     with compiling(results[0].name):
         if schedule is not None:
             return build(schedule)
-        kernel = build_recorded(results, values, machine, records, build_if_allowed)
+        kernel = build_recorded(results, values, machine, records, build, winograd)
         options = [list(values), get_num_threads(), bool(winograd)]
         return kernel or build(cached_schedule(results, options, machine, plan))
 

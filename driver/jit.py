@@ -211,7 +211,11 @@ def _written(out: Any, several: bool) -> Any:
 
 
 def jit(
-    function: Callable[..., Any] | None = None, *, target: Any = None, records: Path | None = None
+    function: Callable[..., Any] | None = None,
+    *,
+    target: Any = None,
+    records: Path | None = None,
+    winograd: bool = False,
 ) -> Any:
     """Decorate a function of tensors so that it runs on arrays, compiled once for each set of
     shapes and dtypes. Use it as `@jit` or `@jit(target=...)`.
@@ -220,7 +224,7 @@ def jit(
     """
     machine = None if target is None else as_target(target)
     if function is None:
-        return lambda function: jit(function, target=machine, records=records)
+        return lambda function: jit(function, target=machine, records=records, winograd=winograd)
     if not callable(function):
         raise ArgumentError(f"jit needs a function, but got {function!r}", "give `target=` by name")
-    return on_arrays(function, Options(machine, records), always=True)
+    return on_arrays(function, Options(machine, records, winograd), always=True)

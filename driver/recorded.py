@@ -13,7 +13,7 @@ from ..runtime.threads import get_num_threads
 from ..schedule.schedule import Schedule, create_schedule
 from ..schedule.trace import steps_from_data
 from .json_lines import RecordWarning
-from .records import Place, as_path, best_record, key_of, load_records
+from .records import Place, allowed, as_path, best_record, key_of, load_records
 
 Built = TypeVar("Built")
 
@@ -35,9 +35,10 @@ def build_recorded(
     target: Target,
     place: Place | None,
     build: Callable[[Schedule], Built],
+    winograd: bool = False,
 ) -> Built | None:
     """`build` of the best record's schedule. None if there is no record or, with a warning, if
-    it cannot be used."""
+    it cannot be used. Records that use Winograd's method count only with `winograd`."""
     path = as_path(place)
     try:
         if not path.exists():
@@ -45,7 +46,7 @@ def build_recorded(
                 warnings.warn(f"there is no record file {path}", RecordWarning, stacklevel=3)
             return None
         key = key_of(outputs, constants, target, get_num_threads())
-        record = best_record(load_records(place, key, winners_suffice=True))
+        record = best_record(allowed(load_records(place, key, winners_suffice=True), winograd))
     except OSError as error:
         warnings.warn(f"cannot read {path}: {error.strerror}", RecordWarning, stacklevel=3)
         return None

@@ -63,6 +63,10 @@ class Record:
     def digest(self) -> str:
         return digest_of(self.trace)
 
+    @property
+    def uses_winograd(self) -> bool:
+        return any(isinstance(step, list) and step[:1] == ["winograd"] for step in self.trace)
+
     def line(self) -> bytes:
         data = {key: x for key, x in asdict(self).items() if x is not None and x != ""}
         trace = data.pop("trace")
@@ -180,6 +184,11 @@ def load_records(place: Place | None, key: Key, winners_suffice: bool = False) -
         if found := [x for x in winners if x.key == key and x.status == "ok"]:
             return found
     return [record for record in parse_records(path, lines) if record.key == key]
+
+
+def allowed(records: Iterable[Record], winograd: bool) -> list[Record]:
+    """Winograd's method changes results, so no record brings it to a caller who did not ask."""
+    return [record for record in records if winograd or not record.uses_winograd]
 
 
 def standing_winners(records: Iterable[Record]) -> list[Record]:

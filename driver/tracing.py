@@ -32,6 +32,7 @@ _LARGEST_FLOAT = int(sys.float_info.max)
 class Options(NamedTuple):
     target: Target | None = None  # by default, that of the arrays
     records: Path | None = None
+    winograd: bool = False
     any_shape: bool = False  # whether elementwise computations share a kernel between shapes
     # Numbers given for these parameters are arguments of the kernel. Those of `promoted` take
     # their dtype from the arrays among them, by NumPy's rule. The function converts the others.
@@ -231,7 +232,10 @@ def trace(
     is_shared = options.any_shape and outputs and is_real
     general = pointwise(inputs, outputs, target) if is_shared else None
     if general is None:
-        entry = compile(inputs, outputs, target, records=options.records).module.entry_func
+        kernel = compile(
+            inputs, outputs, target, records=options.records, winograd=options.winograd
+        )
+        entry = kernel.module.entry_func
         tensors = [*inputs, *outputs]
         run = _runner(entry if is_real else lambda *x: entry(*real_arrays(tensors, x)), makers)
     else:

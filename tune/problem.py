@@ -23,6 +23,7 @@ from ..runtime.device_limits import resolve_target
 from ..runtime.threads import get_num_threads
 from ..schedule.auto.choices import Choices
 from ..schedule.auto.planner import plan_schedule
+from ..schedule.auto.winograd import SWITCH
 from ..schedule.schedule import Schedule
 
 DEFAULT_SIZE = 256
@@ -40,6 +41,7 @@ class Problem:
     constants: Mapping[Tensor, Any] = field(default_factory=dict)
     sizes: Mapping[str, float] = field(default_factory=dict)
     threads: int = field(default_factory=get_num_threads)
+    winograd: bool = False
 
     def __post_init__(self) -> None:
         names = sorted({var.name for var in self.variables})
@@ -75,6 +77,7 @@ class Problem:
 
     def auto_schedule(self, choices: Choices | None = None) -> Schedule:
         constants, given = list(self.constants), choices or Choices()
+        given.given[SWITCH] = self.winograd
         return plan_schedule(self.outputs, self.target, constants, self.threads, given)
 
     def compile(self, schedule: Schedule, cache: bool = True) -> Kernel:
@@ -84,7 +87,9 @@ class Problem:
         )
 
     def recorded_kernel(self, records: Place | None) -> Kernel | None:
-        return build_recorded(self.outputs, self.constants, self.target, records, self.compile)
+        return build_recorded(
+            self.outputs, self.constants, self.target, records, self.compile, self.winograd
+        )
 
 
 def make_problem(
@@ -94,6 +99,7 @@ def make_problem(
     constants: Mapping[Tensor, Any] | None = None,
     sizes: Mapping[Var | str, float] | None = None,
     name: str | None = None,
+    winograd: bool = False,
 ) -> Problem:
     """The problem that `compile` would be given, checked as `compile` checks it."""
     inputs, outputs = real_tensors(inputs), real_tensors(outputs)
@@ -104,7 +110,8 @@ def make_problem(
     named = {key.name if isinstance(key, Var) else key: x for key, x in (sizes or {}).items()}
     shape = " x ".join(map(str, results[0].shape))
     label = f"{results[0].name} {shape}".strip() if name is None else str(name)
-    return Problem(parameters, results, resolve_target(target), label, values, named)
+    machine = resolve_target(target)
+    return Problem(parameters, results, machine, label, values, named, winograd=bool(winograd))
 
 
 def split_arguments(arguments: Sequence[Tensor | Var]) -> tuple[list[Tensor | Var], list[Tensor]]:

@@ -12,6 +12,7 @@ from ..driver.records import (
     Key,
     Place,
     Record,
+    allowed,
     as_path,
     best_record,
     file_for,
@@ -84,7 +85,12 @@ def _worth_keeping(records: Sequence[Record], count: int) -> list[Record]:
     kept: dict[str, Record] = {}
     for record in [*([best] if best else []), *standing_winners(records), *measured]:
         kept.setdefault(record.digest, record)
-    return list(kept.values())[:count]
+    # Callers who do not ask for Winograd's method would otherwise be left with no record.
+    direct = standing_winners(allowed(records, winograd=False))[:1]
+    survivors = list(kept.values())[:count]
+    return (
+        survivors + direct if survivors and all(x.uses_winograd for x in survivors) else survivors
+    )
 
 
 def _seconds(record: Record) -> float:

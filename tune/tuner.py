@@ -17,7 +17,15 @@ import numpy as np
 from ..driver.json_lines import RecordWarning, append_lines
 from ..driver.kernel import Kernel
 from ..driver.recorded import replayed
-from ..driver.records import Place, Record, best_record, key_of, load_records, standing_winners
+from ..driver.records import (
+    Place,
+    Record,
+    allowed,
+    best_record,
+    key_of,
+    load_records,
+    standing_winners,
+)
 from ..driver.reference.arguments import bind_arguments
 from ..ir.errors import ArgumentError, user_location
 from ..ir.expr import Var
@@ -181,7 +189,7 @@ def tune_problem(
     chooser, default = make_search(space, search, seed), space.candidate({})
     key = key_of(problem.outputs, problem.constants, problem.target, problem.threads)
     path = prepare_file(records, key.computation)
-    earlier = load_records(path, key)
+    earlier = allowed(load_records(path, key), problem.winograd)
     history = {x.digest: (x.choices, x.seconds if x.status == "ok" else None) for x in earlier}
     chooser.remember({key: (x, seconds or math.inf) for key, (x, seconds) in history.items()})
     winners = standing_winners(earlier)[:_EARLIER_WINNERS] or filter(None, [best_record(earlier)])
@@ -224,6 +232,7 @@ def tune(
     cluster: str | None = None,
     name: str | None = None,
     progress: bool | None = None,
+    winograd: bool = False,
 ) -> Tuning:
     """Search for a faster schedule than `auto_schedule`'s, and record it for `compile` and `jit`.
 
@@ -232,18 +241,21 @@ def tune(
     from them. Candidates run on `examples`, a value for each input; without them, on random data,
     with the variables set by `sizes`. `search` is "xgboost", "analytic" or "random". `timeout`
     limits each build and each run, and `cluster` is the address of a Dask scheduler to run on.
-    `progress` shows a bar, by default if standard error is a terminal.
+    `progress` shows a bar, by default if standard error is a terminal. `winograd=True` lets
+    candidates use Winograd's method; such a record serves only callers that pass it too.
     """
     from .progress import progress_bar
 
     start, budget = time.monotonic(), make_budget(seconds, trials, timeout)
-    problem = make_problem(inputs, outputs, target, constants, sizes, name)
+    problem = make_problem(inputs, outputs, target, constants, sizes, name, winograd)
     if examples is not None:
         if not isinstance(examples, list | tuple):
             raise ArgumentError("examples is not a list", "give a value for each input")
         bound = bind_arguments(problem.inputs, examples)
         sizes = {var.name: bound.scalars[var].item() for var in problem.variables}
-        problem = make_problem(problem.inputs, problem.outputs, target, constants, sizes, name)
+        problem = make_problem(
+            problem.inputs, problem.outputs, target, constants, sizes, name, winograd
+        )
         examples = [
             value if isinstance(each, Var) else aligned_copy(_array(each, bound.arrays[each]))
             for each, value in zip(problem.inputs, examples, strict=True)

@@ -29,12 +29,12 @@ __all__ = ["auto_schedule"]
 
 
 def auto_schedule(
-    outputs: Any, target: Any = None, *, constants: Collection[Tensor] = (), winograd: bool = True
+    outputs: Any, target: Any = None, *, constants: Collection[Tensor] = (), winograd: bool = False
 ) -> Schedule:
     """A fast schedule for one or more tensors, chosen from their structure and the machine.
 
     `constants` are the placeholders whose values are fixed, so that packing them costs nothing.
-    With `winograd=False`, no convolution is computed by Winograd's method.
+    `winograd=True` allows Winograd's method, which rounds differently from the direct sum.
     """
     return plan_schedule(outputs, target, constants, get_num_threads(), Choices({SWITCH: winograd}))
 

@@ -14,20 +14,23 @@ from ..winograd import Correlation, Stages, find_correlation
 from .context import STREAM_BYTES_PER_CYCLE, Context, ceiling
 from .memory_budget import Cost, affordable
 
-# The choice that turns the method off for a whole computation.
+# The choice that allows the method. It is off unless given, since a value in a tile reaches
+# results that do not read it.
 SWITCH = "winograd"
 # It must win by this much to be worth its rounding and its compile time.
 _LEAST_GAIN = 1.25
 # Cycles for each vector of a transformed tile: two passes, and a trip through the caches.
 _TRANSFORM_CYCLES = 7
+# Cycles for each transformed weight, whose taps are gathered.
+_WEIGHT_CYCLES = 3
 
 
 def use_winograd(context: Context) -> None:
-    """Only for constant weights: their transform would otherwise cost more than it saves."""
-    if not context.choices.given.get(SWITCH, True):
+    """Weights that are not constants are transformed at each call, which few tiles do not repay."""
+    if not context.choices.given.get(SWITCH, False):
         return
     options: dict[tuple[Stage, Correlation], dict[int, Cost]] = {}
-    for stage in context.schedule.stages if context.constants else ():
+    for stage in context.schedule.stages:
         op = stage.op
         if not isinstance(op, ComputeOp) or len(op.reduce_axis) < 3 or op in context.constants:
             continue
@@ -35,11 +38,15 @@ def use_winograd(context: Context) -> None:
         if found is None or not all(isinstance(x.extent, Const) for x in found.channels):
             continue
         weights = tensors_read([found.weights])
-        if not weights or any(tensor.op not in context.constants for tensor in weights):
+        if not weights:
             continue
         costs = {tile: _cycles(context, found, tile) for tile in (0, 2, 4)}
         costs[0] /= _LEAST_GAIN
-        tap = _count(context, [*found.channels, *found.filters]) * found.data.dtype.itemsize
+        pairs = _count(context, [*found.channels, *found.filters])
+        if any(tensor.op not in context.constants for tensor in weights):
+            for tile in (2, 4):
+                costs[tile] += pairs * (tile + 2) ** 2 * _WEIGHT_CYCLES
+        tap = pairs * found.data.dtype.itemsize
         options[stage, found] = {
             tile: Cost(cycles, tap * max((tile + 2) ** 2 - 9, 0)) for tile, cycles in costs.items()
         }

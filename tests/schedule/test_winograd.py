@@ -1,12 +1,18 @@
 import runpy
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import pytest
 
 import tilewright as tw
 from tilewright import te, topi
+from tilewright.driver.json_lines import append_lines
+from tilewright.driver.records import Record, key_of
 from tilewright.schedule import winograd_matrices
+from tilewright.tune import record_files
+from tilewright.tune.problem import make_problem
+from tilewright.tune.space import RuleSpace
 
 ROOT = Path(__file__).parents[2]
 
@@ -45,16 +51,57 @@ def test_ragged_tiles_in_any_layout(tile, dtype, bound):
     assert error(result.transpose(0, 3, 1, 2), direct(data, weights)) < bound
 
 
-def test_it_is_chosen_for_constant_weights_and_can_be_turned_off():
+def test_it_is_chosen_for_constant_weights_when_it_is_allowed():
     data, weights = arrays(2, 70, 75, 19, 22)
     x, w = te.placeholder((te.var("batch"), *data.shape[1:])), te.placeholder(weights.shape)
     y = topi.nn.relu(topi.nn.conv2d_nchw(x, w, 1, 1, 1))
-    kernel = tw.compile([x], y, constants={w: weights})
+    kernel = tw.compile([x], y, constants={w: weights}, winograd=True)
     assert "winograd(" in kernel.schedule.to_python()
     assert error(kernel(data), np.maximum(direct(data, weights), 0)) < 1e-5
-    assert "winograd(" not in tw.auto_schedule(y).to_python()
-    plain = tw.compile([x], y, constants={w: weights}, winograd=False)
-    assert "winograd(" not in plain.schedule.to_python()
+    assert "winograd(" not in tw.auto_schedule(y, constants=[w]).to_python()
+
+
+def convolution(channels=32, size=32):
+    data, weights = arrays(1, channels, channels, size, size)
+    x, w = te.placeholder(data.shape), te.placeholder(weights.shape)
+    return data, weights, x, w, topi.nn.conv2d_nchw(x, w, 1, 1, 1)
+
+
+def test_by_default_a_nan_reaches_only_the_results_that_read_it():
+    data, weights, x, w, y = convolution()
+    data[0, 3, 9, 9] = np.nan
+
+    def layer(x, w):
+        return topi.nn.conv2d_nchw(x, w, 1, 1, 1)
+
+    wanted = np.isnan(direct(data, weights))
+    for result in tw.compile([x], y, constants={w: weights})(data), tw.jit(layer)(data, weights):
+        np.testing.assert_array_equal(np.isnan(result), wanted)
+    assert np.isnan(tw.jit(layer, winograd=True)(data, weights)).sum() > wanted.sum()
+
+
+def test_a_record_that_uses_it_applies_only_when_it_is_allowed(tmp_path):
+    _, weights, x, w, y = convolution(4, 4)
+    plain, transformed = te.create_schedule(y.op), te.create_schedule(y.op)
+    plain[y].unroll(y.op.axis[-1])
+    transformed.winograd(y, 2)
+    key = key_of([y], [w], tw.Target("llvm"), tw.get_num_threads())
+    first = Record(*key, "ok", plain.trace(), 2e-6, time=1, beat=[])
+    second = Record(*key, "ok", transformed.trace(), 1e-6, time=2, beat=[first.digest])
+    path = tmp_path / "records.jsonl"
+    append_lines(path, [first.line(), second.line()])
+    assert record_files.prune(path, 1) == (2, 0)
+    for options, wanted in ({}, plain), ({"winograd": True}, transformed):
+        kernel = tw.compile([x], y, constants={w: weights}, records=path, **options)
+        assert kernel.schedule.trace() == wanted.trace()
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_the_tuner_tries_it_only_when_it_is_allowed(allowed):
+    _, weights, x, w, y = convolution()
+    space = RuleSpace(make_problem([x], y, constants={w: weights}, winograd=allowed))
+    candidates = [space.candidate({"winograd": True}), space.sample(Random(0))]
+    assert any(step[0] == "winograd" for each in candidates for step in each.recipe) == allowed
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,7 @@ def test_transformed_weights_stay_within_their_budget():
     weights = [te.placeholder((512, 512, 3, 3)) for _ in range(6)]
     for weight in weights:
         x = topi.nn.conv2d(x, weight, 1, 1, 1)
-    schedule = plan_schedule(x, HASWELL, weights, 1, Choices())
+    schedule = plan_schedule(x, HASWELL, weights, 1, Choices({"winograd": True}))
     tiles = [step.arguments[1] for step in schedule._steps if step.primitive == "winograd"]
     taps = sum((tile + 2) ** 2 for tile in tiles) + 9 * (6 - len(tiles))
     assert 9 * 6 < taps <= 1.4 * 9 * 6
