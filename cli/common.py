@@ -78,7 +78,7 @@ def load(
     pairs = [each.rpartition("=") for each in sizes or ()]
     if not all(equals for _, equals, _ in pairs):
         raise ArgumentError("--size takes a name and a value", "write --size n=1024")
-    values = {name: literal(x) for name, _, x in pairs}
+    values: dict[Any, float] = {name: literal(x) for name, _, x in pairs}
     return dataclasses.replace(
         load_workload(workload, words or (), target, values), winograd=winograd
     )

@@ -84,7 +84,9 @@ def test_what_an_extern_reads_keeps_its_order():
 def test_other_orders(seed):
     image, weights, _, result = stem(te.var("n") if seed == 1 else 2, 31 if seed % 2 else 32)
     weights, inputs = (weights, [image]) if seed < 3 else ([], [image, *weights])
-    schedule = plan_schedule(result, "llvm", weights, 1 + seed, RandomChoices(seed))
+    choices = RandomChoices(seed)
+    choices.given["winograd"] = True
+    schedule = plan_schedule(result, "llvm", weights, 1 + seed, choices)
     assert_like_the_reference(inputs, result, weights, schedule, seed == 1 and [(3, 3, 31, 31)])
 
 
