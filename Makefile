@@ -2,11 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 FOLDERS := ir runtime schedule te lower backends driver topi tune compat cli
+LINKS := build/links
+WITH_LINKS := PYTHONPATH="$(abspath $(LINKS))$${PYTHONPATH:+:$$PYTHONPATH}"
 
 # Tests start many interpreters, each of which would otherwise compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint fuzz bench bench-networks bench-ops bench-gpu sweep conformance conformance-tf conformance-tosa docs clean
+.PHONY: demo test test-gpu links lint fuzz bench bench-networks bench-ops bench-gpu sweep conformance conformance-tf conformance-tosa docs clean
 
 demo: $(VENV)/.installed
 	@rm -f build/demo.jsonl
@@ -61,10 +63,13 @@ bench-ops: $(VENV)/.installed-bench
 	$(BIN)/python -m pip install --quiet torch scipy
 	$(BIN)/python -m benchmarks.operators $(OPS)
 
-# For example: make bench-gpu GPU="--only matmul"
-bench-gpu: $(VENV)/.installed-cuda
-	$(BIN)/python -m pip install --quiet torch
-	$(BIN)/python -m benchmarks.gpu $(GPU)
+# These two install nothing. A GPU's machine is often offline, and has its own PyTorch.
+# For example: make bench-gpu PYTHON=/opt/conda/bin/python GPU="--only matmul"
+bench-gpu: links
+	$(WITH_LINKS) $(PYTHON) -m benchmarks.gpu $(GPU)
+
+test-gpu: links
+	$(WITH_LINKS) $(PYTHON) -m pytest -q tests/gpu $(TESTS)
 
 # The manual, as a site in build/site.
 docs: $(VENV)/.installed-docs
@@ -73,13 +78,15 @@ docs: $(VENV)/.installed-docs
 	$(BIN)/python tools/tosa_coverage.py
 	$(BIN)/mkdocs build
 
-# mypy cannot follow the package-dir mapping, so it checks a tree of links laid out as installed.
-lint: $(VENV)/.installed-dev
+# The package laid out as installed, for mypy and for an interpreter that it is not installed in.
+links:
+	@rm -rf $(LINKS) && mkdir -p $(LINKS)/tilewright
+	@ln -s $(addprefix ../../../,$(FOLDERS) $(wildcard api/*.py) api/py.typed) $(LINKS)/tilewright/
+
+lint: $(VENV)/.installed-dev links
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	@mkdir -p build/typed/tilewright
-	@ln -sfn $(abspath $(FOLDERS) $(wildcard api/*.py) api/py.typed) build/typed/tilewright/
-	cd build/typed && $(BIN)/mypy --config-file ../../pyproject.toml --strict -p tilewright
+	cd $(LINKS) && $(BIN)/mypy --config-file ../../pyproject.toml --strict -p tilewright
 
 clean:
 	rm -rf build $(VENV) *.egg-info

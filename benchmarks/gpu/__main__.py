@@ -14,7 +14,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import tilewright as tw
-from tilewright.runtime.device_limits import resolve_target
 
 if TYPE_CHECKING:
     from .rows import Row
@@ -22,9 +21,12 @@ if TYPE_CHECKING:
 # After this, torch.compile is left out, which keeps the whole run under five minutes.
 _COMPILING_SECONDS = 180
 _COPIED_ELEMENTS = 1 << 26
+_NEEDED = ("numpy", "llvmlite", "islpy", "sympy", "ml_dtypes", "platformdirs")
 
 
 def what_is_missing() -> list[str]:
+    if absent := [name for name in _NEEDED if importlib.util.find_spec(name) is None]:
+        return [f"the packages {', '.join(absent)}, in {sys.executable}"]
     missing, device = [], tw.cuda(0)
     try:
         device.require()
@@ -67,6 +69,8 @@ def _compiled(row: Row, inputs: Sequence[Any], notes: list[str]) -> dict[str, An
 
 def time_on_gpu(rows: Sequence[Row], device: str = "cuda", is_small: bool = False) -> bool:
     import torch
+
+    from tilewright.runtime.device_limits import resolve_target
 
     from . import measure, report
 

@@ -1,5 +1,7 @@
 """The GPU benchmark's checks and its report. No test here reads a clock."""
 
+import shutil
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 
@@ -60,3 +62,11 @@ def test_the_report_on_given_times(benchmark, monkeypatch, capsys):
     printed = capsys.readouterr().out
     assert "0% of copy | 85%: missed |" in printed
     assert "| 4000 us | 3000 us | 2000 us | 34.4 TFLOP/s | 75% of PyTorch | 50%: met |" in printed
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="make is missing")
+@pytest.mark.parametrize("goal", ["bench-gpu", "test-gpu"])
+def test_the_gpu_goals_install_nothing(goal):
+    command = ["make", "--dry-run", "--always-make", goal, "PYTHON=their-python"]
+    steps = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
+    assert "their-python -m" in steps and "pip" not in steps and "venv" not in steps

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from support.gpus import ARCHITECTURES, assemble, find_ptxas, some_gpu, validated
+from support.gpus import architectures_for, assemble, find_ptxas, some_gpu, validated
 
 if not tw.cuda(0).exist or tw.cuda(0).is_emulator:
     collect_ignore = ["test_other_libraries.py"]
@@ -35,8 +35,9 @@ def build(kind):
         module = tw.build(schedule, arguments, target, cache=False, **options)
         if kind == "vulkan":
             return validated(module)
-        for architecture in ARCHITECTURES if find_ptxas() else ():
-            assemble(module.get_source("ptx"), architecture)
+        ptx = module.get_source("ptx")
+        for architecture in architectures_for(ptx) if find_ptxas() else ():
+            assemble(ptx, architecture)
         return module
 
     return checked

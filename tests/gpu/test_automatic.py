@@ -85,7 +85,7 @@ def convolution(layout, kernel_layout):
         (lambda x: topi.min(x, 0), [(3001, 33)], "int32", 2, "ld.shared"),
         (lambda x: x - topi.max(x, 1, keepdims=True), [(5, 3000)], "float64", 1, "shfl"),
         (lambda x: topi.transpose(x) + x, [(70, 70)], "int8", 1, "ld.shared"),
-        (lambda x: x + x, [(33001,)], "float16", 1, "ld.global.nc.v4"),
+        (lambda x: x + x, [(66001,)], "float16", 1, "ld.global.nc.v4"),
     ],
 )
 def test_kernels_of_each_kind(check, kind, operator, shapes, dtype, count, instruction):

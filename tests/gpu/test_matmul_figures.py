@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from support.gpus import ARCHITECTURES, assemble, bind, find_ptxas, whole_numbers
+from support.gpus import architectures_for, assemble, bind, find_ptxas, whole_numbers
 from support.shared_banks import counting_conflicts
 from tilewright import te, topi
 from tilewright.schedule.auto.choices import Choices
@@ -52,7 +52,7 @@ def test_the_4096_product_has_wide_loads_and_no_spills(dtype, target):
         assert opcodes(kernel, "mma") == {"mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"}
     if not find_ptxas():
         pytest.skip("ptxas is not installed")
-    report = assemble(ptx, ARCHITECTURES[target == H100])
+    report = assemble(ptx, architectures_for(ptx)[0])
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill stores|spill loads)", report)) == {"0"}
 
 

@@ -16,7 +16,10 @@ COUNT = 1 << 20
 
 @pytest.fixture
 def torch():
-    return pytest.importorskip("torch")
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("this PyTorch finds no GPU")
+    return torch
 
 
 @pytest.fixture

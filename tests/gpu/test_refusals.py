@@ -5,6 +5,7 @@ import pytest
 import tilewright as tw
 from support.gpus import bind, spread
 from tilewright import te
+from tilewright.runtime.device_limits import resolve_target
 
 
 def doubled(*shape):
@@ -39,7 +40,8 @@ def test_too_many_threads():
 @pytest.mark.parametrize(
     ("scope", "columns", "target", "pattern"),
     [
-        ("shared", 50000, "cuda", r"200000 bytes of shared memory \('A.shared': 200000\).*166912"),
+        ("shared", 60000, "cuda", r"240000 bytes of shared memory \('A.shared': 240000\).*{limit}"),
+        ("shared", 50000, "cuda -arch=sm_90 -max_shared_memory_per_block=166912", "166912"),
         ("shared", 20000, "cuda -arch=sm_75", "80000 bytes of shared memory.*65536"),
         ("local", 100000, "cuda", "400000 bytes of local memory"),
         ("local", te.var("n"), "cuda", "'A.local', which is no constant"),
@@ -50,7 +52,8 @@ def test_too_much_memory(scope, columns, target, pattern):
     row = s.cache_read(A, scope, [B])
     bind(s[B], bx=B.op.axis[0])
     s[row].compute_at(s[B], B.op.axis[0])
-    refused(s, [A, B], pattern, target)
+    limit = resolve_target(target).max_shared_memory_per_block
+    refused(s, [A, B], pattern.format(limit=limit), target)
 
 
 def test_bindings_that_would_race():

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import tilewright as tw
-from support.gpus import ARCHITECTURES, assemble, bind, find_ptxas, spread, whole_numbers
+from support.gpus import architectures_for, assemble, bind, find_ptxas, spread, whole_numbers
 from tilewright import te
 
 pytestmark = pytest.mark.gpus("cuda", "vulkan")
@@ -82,7 +82,7 @@ def test_older_gpus_double_buffer_with_ordinary_stores(check):
 @pytest.mark.gpus("cuda")
 def test_register_tiles_do_not_spill():
     ptx = tw.build(*matmul(1000, 1001, 999, 2), "cuda").get_source()
-    for architecture in ARCHITECTURES:
+    for architecture in architectures_for(ptx):
         sizes = re.findall(r"(\d+) bytes (?:stack frame|spill)", assemble(ptx, architecture))
         assert set(sizes) == {"0"}
 
@@ -161,13 +161,13 @@ def test_shared_memory_beyond_48_kibibytes(check):
     check(*reversed_rows(13000), whole_numbers(2, 13000))
 
 
-def test_shared_memory_of_symbolic_size_is_checked_at_the_call(check, kind):
+def test_shared_memory_of_symbolic_size_is_checked_at_the_call(check, device):
     s, arguments = reversed_rows(te.var("n"))
     module = check(s, arguments, whole_numbers(2, 1500))
     check(s, arguments, whole_numbers(2, 1700), module=module)
-    limit = 166912 if kind == "cuda" else tw.vulkan(0).max_shared_memory_per_block
-    with pytest.raises(tw.ArgumentError, match=f"200000 bytes of shared memory.*{limit}"):
-        module(whole_numbers(2, 50000), whole_numbers(2, 50000))
+    limit = device.max_shared_memory_per_block
+    with pytest.raises(tw.ArgumentError, match=f"400000 bytes of shared memory.*{limit}"):
+        module(whole_numbers(2, 100000), whole_numbers(2, 100000))
 
 
 def test_a_padded_convolution_reads_through_shared_memory(check):

@@ -1,6 +1,7 @@
 """Running on a real GPU where there is one, and on the emulator or lavapipe elsewhere."""
 
 import os
+import re
 import shutil
 import subprocess
 import sysconfig
@@ -16,7 +17,7 @@ import pytest
 import tilewright as tw
 from tilewright import te
 
-ARCHITECTURES = ("sm_80", "sm_90")
+ARCHITECTURES = (80, 90)
 
 
 def vulkan_device():
@@ -58,6 +59,12 @@ def some_gpu(kind="cuda"):
 def find_ptxas():
     packaged = Path(sysconfig.get_path("purelib")).glob("nvidia/*/bin/ptxas")
     return next(packaged, None) or shutil.which("ptxas")
+
+
+def architectures_for(ptx):
+    """Those to assemble for, oldest first. ptxas refuses one older than the text's `.target`."""
+    own = int(re.search(r"^\.target sm_(\d+)", ptx, re.MULTILINE)[1])
+    return [f"sm_{number}" for number in [x for x in ARCHITECTURES if x >= own] or [own]]
 
 
 def assemble(ptx, architecture):

@@ -21,8 +21,9 @@ INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT, INVALID_PTX = 1, 2, 201, 218
 NOT_FOUND, NOT_READY, ILLEGAL_ADDRESS = 500, 600, 700
 TOTAL_BYTES, CONTEXT = 2**24, 0xC0
 # By CUdevice_attribute.
-ATTRIBUTES = {1: 1024, 2: 1024, 3: 1024, 4: 64, 5: 2**31 - 1, 6: 65535, 7: 65535, 10: 32, 16: 108}
-ATTRIBUTES |= {75: 8, 76: 0, 97: 166912}
+COMMON = {1: 1024, 2: 1024, 3: 1024, 4: 64, 5: 2**31 - 1, 6: 65535, 7: 65535, 10: 32}
+A100 = COMMON | {16: 108, 75: 8, 76: 0, 97: 166912}
+H100 = COMMON | {16: 132, 75: 9, 76: 0, 97: 232448}
 LIBRARY = """
 void *(*find)(const char *);
 int cuGetProcAddress_v2(const char *name, void **out, int version, long flags, int *found) {
@@ -52,7 +53,8 @@ class Queue:
 
 
 class MockDriver:
-    def __init__(self, folder):
+    def __init__(self, folder, devices=(A100,), total_bytes=TOTAL_BYTES):
+        self.devices, self.total_bytes = list(devices), total_bytes
         self.gpu = EmulatedGpu(tw.cuda(0))
         self.calls = collections.Counter()
         self.failures = {}  # a status for the next call of each name
@@ -110,7 +112,7 @@ class MockDriver:
 
     @exported(OUT_INT, needs_context=False)
     def cuDeviceGetCount(self, count):
-        count[0] = 1
+        count[0] = len(self.devices)
 
     @exported(OUT_INT, c_int, needs_context=False)
     def cuDeviceGet(self, device, ordinal):
@@ -122,11 +124,11 @@ class MockDriver:
 
     @exported(OUT_INT, c_int, c_int, needs_context=False)
     def cuDeviceGetAttribute(self, value, attribute, device):
-        value[0] = ATTRIBUTES[attribute]
+        value[0] = self.devices[device][attribute]
 
     @exported(POINTER(c_size_t), c_int, needs_context=False)
     def cuDeviceTotalMem(self, size, device):
-        size[0] = TOTAL_BYTES
+        size[0] = self.total_bytes
 
     @exported(OUT_HANDLE, c_int, needs_context=False)
     def cuDevicePrimaryCtxRetain(self, context, device):
@@ -152,7 +154,7 @@ class MockDriver:
     @exported(OUT_HANDLE, c_size_t)
     def cuMemAlloc(self, address, size):
         assert size > 0
-        if size + sum(each.owner.size for each in self.allocations.values()) > TOTAL_BYTES:
+        if size + sum(each.owner.size for each in self.allocations.values()) > self.total_bytes:
             return OUT_OF_MEMORY
         memory = self.gpu.allocate(size)
         address[0], self.allocations[memory.address] = memory.address, memory
