@@ -67,7 +67,7 @@ class CudaGpu(Accelerator):
         except ImportError:
             raise TargetError(
                 "the package cuda-bindings is not installed",
-                f'pip install "tilewright[cuda]", {_EMULATOR}',
+                f"pip install cuda-bindings, {_EMULATOR}",
             ) from None
         self.api = driver
         _call(driver, "cuInit", 0)

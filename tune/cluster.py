@@ -100,7 +100,7 @@ class ClusterRunner:
             import distributed
         except ImportError:
             raise ArgumentError(
-                "measuring on a cluster needs Dask", "pip install 'tilewright[cluster]'"
+                "measuring on a cluster needs Dask", "pip install distributed"
             ) from None
         if not isinstance(address, str) or not address.strip():
             raise ArgumentError(

@@ -104,5 +104,5 @@ def cost_model(name: str | None) -> AnalyticModel:
     """The model of that name. None is XGBoost's if it is installed."""
     installed = importlib.util.find_spec("xgboost") is not None
     if name == "xgboost" and not installed:
-        raise ArgumentError("XGBoost is not installed", "pip install 'tilewright[tune]'")
+        raise ArgumentError("XGBoost is not installed", "pip install xgboost")
     return BoostedModel() if installed and name != "analytic" else AnalyticModel()

@@ -18,7 +18,7 @@ _FORMATS = (".png", ".svg", ".pdf", ".jpg")
 def check_plot(path: Path) -> None:
     """Refuse a plot that could not be written, before any time is spent on its data."""
     if importlib.util.find_spec("matplotlib") is None:
-        raise ArgumentError("plots need matplotlib", "pip install 'tilewright[tune]'")
+        raise ArgumentError("plots need matplotlib", "pip install matplotlib")
     if path.suffix.lower() not in _FORMATS:
         remedy = f"end it in one of {', '.join(_FORMATS)}"
         raise ArgumentError(f"cannot tell the plot's format from {path}", remedy)

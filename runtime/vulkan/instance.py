@@ -19,9 +19,7 @@ def _bindings() -> Any:
     try:
         import vulkan
     except ImportError:
-        raise TargetError(
-            "the package vulkan is not installed", 'pip install "tilewright[vulkan]"'
-        ) from None
+        raise TargetError("the package vulkan is not installed", "pip install vulkan") from None
     except OSError:
         raise TargetError("the Vulkan loader (libvulkan) is not installed", _DRIVER) from None
     return vulkan

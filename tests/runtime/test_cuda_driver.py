@@ -47,4 +47,4 @@ except tw.TargetError as error:
 """
     printed = python("-c", script, CUDA_VISIBLE_DEVICES="")
     assert "cuda(0) does not exist" in printed and "TILEWRIGHT_CUDA_EMULATOR=1" in printed
-    assert not setup or "tilewright[cuda]" in printed
+    assert not setup or "pip install cuda-bindings" in printed
