@@ -67,6 +67,7 @@ def define(
     condition: Expr,
     reducer: Reducer | None,
     initial: Sequence[Expr],
+    keeps_slopes: bool = False,
 ) -> Definition:
     """Build a Definition from front-end expressions."""
     axes = {axis.var for axis in (*elements, *domain)}
@@ -75,11 +76,11 @@ def define(
         start, extent = to_index(axis.range.min, axes), to_index(axis.range.extent, axes)
         return Dimension(axis, axis.var.index, start, extent)
 
-    condition, *rest = normalize([condition, *values, *initial], axes)
+    condition, *rest = normalize([condition, *values, *initial], axes, (), keeps_slopes)
     if reducer is not None:
         reducer = replace(
             reducer,
-            result=tuple(normalize(reducer.result, (), data=(*reducer.lhs, *reducer.rhs))),
+            result=tuple(normalize(reducer.result, (), (*reducer.lhs, *reducer.rhs), keeps_slopes)),
             identity_element=tuple(normalize(reducer.identity_element, ())),
         )
     return Definition(

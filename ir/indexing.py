@@ -26,6 +26,7 @@ from .expr import (
     operator_of,
 )
 from .semantics import COMPARISONS, INDEX_LIMIT
+from .stated import Stated
 from .statement import Bind, Block, For, Prefetch, Statement, Store, walk
 from .traverse import post_order, rebuild, rewrite, substitute
 
@@ -38,7 +39,8 @@ _BIT_OPERATORS = {"shl": "mul", "shr": "floordiv", "and": "floormod"}
 class _Normalizer:
     """Finds, for each node, its value form and (for integers) its index form."""
 
-    def __init__(self, axes: Collection[Var], data: Collection[Var]):
+    def __init__(self, axes: Collection[Var], data: Collection[Var], keeps_slopes: bool = False):
+        self.expand = _expand_let if keeps_slopes else _plain
         self.axes = frozenset(axes)
         self.data = frozenset(data)
         self.values: dict[int, Expr] = {}
@@ -48,7 +50,7 @@ class _Normalizer:
         self.roots: list[Expr] = []
 
     def visit(self, roots: Sequence[Expr]) -> list[Expr]:
-        roots = [rewrite(root, _expand_let) for root in roots]
+        roots = [rewrite(root, self.expand) for root in roots]
         self.roots += roots  # keeps the ids in the tables valid
         for node in post_order(roots, lambda node: id(node) not in self.values):
             if id(node) not in self.values:
@@ -135,15 +137,23 @@ def _expand_let(node: Expr) -> Expr:
     return node
 
 
+def _plain(node: Expr) -> Expr:
+    return node.formula if isinstance(node, Stated) else _expand_let(node)
+
+
 def normalize(
-    exprs: Sequence[Expr], axes: Collection[Var], data: Collection[Var] = ()
+    exprs: Sequence[Expr],
+    axes: Collection[Var],
+    data: Collection[Var] = (),
+    keeps_slopes: bool = False,
 ) -> list[Expr]:
     """Front-end values with their index arithmetic in `index`, and without Let.
 
     Each of `axes` is replaced by its `index` twin. Other variables are used through whichever
     twin fits, except those in `data`, which hold arbitrary values as tensor elements do.
+    Stated derivatives are dropped, unless it `keeps_slopes`.
     """
-    normalizer = _Normalizer(axes, data)
+    normalizer = _Normalizer(axes, data, keeps_slopes)
     return [normalizer.values[id(root)] for root in normalizer.visit(exprs)]
 
 

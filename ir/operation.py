@@ -109,9 +109,16 @@ class ComputeOp(Operation):
 
     @cached_property
     def definition(self) -> Definition:
+        return self._define(keeps_slopes=False)
+
+    @cached_property
+    def definition_with_slopes(self) -> Definition:
+        return self._define(keeps_slopes=True)
+
+    def _define(self, keeps_slopes: bool) -> Definition:
         index = [each.var for each in self.axis]
         if (reduction := self.reduction) is None:
-            return define(self.axis, self.axis, index, self.body, TRUE, None, ())
+            return define(self.axis, self.axis, index, self.body, TRUE, None, (), keeps_slopes)
         return define(
             self.axis,
             [*self.axis, *self.reduce_axis],
@@ -120,6 +127,7 @@ class ComputeOp(Operation):
             reduction.condition,
             reduction.combiner,
             reduction.init or reduction.combiner.identity_element,
+            keeps_slopes,
         )
 
 
@@ -160,6 +168,13 @@ class ScatterOp(Operation):
 
     @cached_property
     def definition(self) -> Definition:
+        return self._define(keeps_slopes=False)
+
+    @cached_property
+    def definition_with_slopes(self) -> Definition:
+        return self._define(keeps_slopes=True)
+
+    def _define(self, keeps_slopes: bool) -> Definition:
         return define(
             self.elements,
             self.axis,
@@ -168,6 +183,7 @@ class ScatterOp(Operation):
             self.condition,
             self.combiner,
             self.init,
+            keeps_slopes,
         )
 
 

@@ -30,6 +30,7 @@ from .expr import (
     Var,
     operator_of,
 )
+from .stated import Stated
 from .statement import (
     HARDWARE_KINDS,
     NOTHING,
@@ -216,6 +217,8 @@ class _Printer:
             return _applied(node, operands)
         if isinstance(node, Const):
             return _constant(node)
+        if isinstance(node, Stated):
+            return operands[0]
         plain = [text for text, _ in operands]
         match node:
             case Var():
