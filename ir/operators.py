@@ -13,7 +13,7 @@ from .dtype import BOOL, FLOAT32, FLOAT64, INDEX, INT32, INT64, UINT64, DType, a
 from .errors import ExpressionError
 from .expr import FALSE, TRUE, Apply, Const, Expr, IntConst, apply, broadcast, constant
 from .operand import Operand
-from .semantics import APPROXIMATE, COMPARISONS, EXACT, PREDICATES, evaluate_operator
+from .semantics import COMPARISONS, LANE_WISE, evaluate_operator
 
 _LITERALS = (bool, int, float, np.generic)
 _INTEGERS_ONLY = {
@@ -194,7 +194,7 @@ def unary(operator: str, value: Any) -> Expr:
 
 def function(name: str, *values: Any) -> Expr:
     """A math function on floats, with promoted operands."""
-    assert name in EXACT or name in APPROXIMATE or name in PREDICATES, name
+    assert name in LANE_WISE, name
     if is_complex(*values):
         return _complex.function(name, *values)  # type: ignore[no-any-return]
     operands = promote(*values)

@@ -56,7 +56,7 @@ _PRODUCT, _UNARY, _ATOM = range(10, 13)
 
 _INFIX = {
     "add": ("+", _SUM), "sub": ("-", _SUM), "mul": ("*", _PRODUCT), "div": ("/", _PRODUCT),
-    "floordiv": ("//", _PRODUCT), "floormod": ("%", _PRODUCT),
+    "floordiv": ("//", _PRODUCT), "floormod": ("%", _PRODUCT), "accumulate": ("+", _SUM),
     "shl": ("<<", _SHIFT), "shr": (">>", _SHIFT),
     "and": ("&", _BIT_AND), "or": ("|", _BIT_OR), "xor": ("^", _BIT_XOR),
     "eq": ("==", _COMPARE), "ne": ("!=", _COMPARE), "lt": ("<", _COMPARE),
@@ -337,7 +337,7 @@ class _Printer:
     def _store(self, store: Store, indent: str) -> str:
         symbol, value = "=", store.value
         operator = operator_of(value)
-        if operator in ("add", "sub", "mul"):
+        if operator in ("add", "accumulate", "sub", "mul"):
             old = value.operands[0]
             if old is Load(store.buffer, store.indices, store.mask):
                 symbol, value = f"{_INFIX[operator][0]}=", value.operands[1]

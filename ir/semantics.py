@@ -6,8 +6,10 @@ tested against it. Every operator is total: none traps, whatever its operands.
 
 from __future__ import annotations
 
+import ctypes
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -44,6 +46,19 @@ def _in_double(function: Callable[..., Array]) -> Callable[..., Array]:
 def _next_after(start: Array, toward: Array) -> Array:
     # On a tie C returns the second operand (a zero's sign may differ); NumPy's float16 does not.
     return np.where(start == toward, toward, np.nextafter(start, toward))
+
+
+@cache
+def _c_fused_multiply_add(dtype: str) -> Callable[..., Array]:
+    name, number = ("fma", ctypes.c_double) if dtype == "float64" else ("fmaf", ctypes.c_float)
+    function = ctypes.PYFUNCTYPE(number, number, number, number)((name, ctypes.CDLL("libm.so.6")))
+    return np.vectorize(function, otypes=[dtype])
+
+
+def _fused_multiply_add(*operands: Array) -> Array:
+    # NumPy has none. In float64, a float16 result never comes near enough to a tie to round twice.
+    dtype = "float64" if operands[0].dtype.name in ("float16", "float64") else "float32"
+    return _c_fused_multiply_add(dtype)(*(operand.astype(dtype) for operand in operands))
 
 
 COMPARISONS: dict[str, Callable[..., Array]] = {
@@ -88,6 +103,7 @@ EXACT: dict[str, Callable[..., Array]] = {
     "select": np.where,
     "if_then_else": np.where,  # evaluates only the side it takes
     "sqrt": np.sqrt,
+    "fma": _fused_multiply_add,  # a * b + c, rounded once
     "floor": np.floor,
     "ceil": np.ceil,
     "trunc": np.trunc,
@@ -127,13 +143,16 @@ APPROXIMATE: dict[str, Callable[..., Array]] = {
         atan2=np.arctan2,
         hypot=np.hypot,
         pow=np.power,
-        # a * b + c. `fma` rounds once; `fmuladd` rounds once or twice, whichever is faster.
-        fma=lambda left, right, addend: left.astype(np.longdouble) * right + addend,
-        fmuladd=lambda left, right, addend: left * right + addend,
     ).items()
 }
 
-_FUNCTIONS = COMPARISONS | PREDICATES | EXACT | APPROXIMATE
+# The only sums that take a product unrounded, on a target where that is faster.
+MAY_FUSE: dict[str, Callable[..., Array]] = {
+    "fmuladd": _in_double(lambda left, right, addend: left * right + addend),
+    "accumulate": np.add,  # a reduction's running sum, and its next term
+}
+
+LANE_WISE = COMPARISONS | PREDICATES | EXACT | APPROXIMATE | MAY_FUSE
 
 
 def cast(value: Array, dtype: DType) -> Array:
@@ -165,4 +184,4 @@ def evaluate_operator(operator: str, dtype: DType, *operands: Array) -> Array:
     if operator == "reinterpret":
         return arrays[0].view(dtype.numpy)
     with np.errstate(all="ignore"):
-        return np.asarray(_FUNCTIONS[operator](*arrays)).astype(dtype.numpy, copy=False)
+        return np.asarray(LANE_WISE[operator](*arrays)).astype(dtype.numpy, copy=False)

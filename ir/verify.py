@@ -8,7 +8,7 @@ from .buffer import Buffer
 from .dtype import BOOL, INDEX, INT32, DType
 from .errors import InternalError
 from .expr import Address, Apply, Call, Checked, Const, Expr, IntConst, Load, Text, Var
-from .semantics import APPROXIMATE, COMPARISONS, EXACT, PREDICATES
+from .semantics import COMPARISONS, LANE_WISE, PREDICATES
 from .statement import (
     Assert,
     Bind,
@@ -31,7 +31,7 @@ _ON_NUMBERS = {"add", "sub", "mul", "neg", "abs"}
 _BINARY = {
     *COMPARISONS, "add", "sub", "mul", "div", "floordiv", "floormod", "truncdiv", "truncmod",
     "min", "max", "and", "or", "xor", "shl", "shr", "copysign", "fmod", "nextafter",
-    "atan2", "hypot", "pow",
+    "atan2", "hypot", "pow", "accumulate",
 }  # fmt: skip
 _ARITY = dict.fromkeys(_BINARY, 2) | {"fma": 3, "fmuladd": 3}
 _TESTS = {*COMPARISONS, *PREDICATES}
@@ -47,9 +47,7 @@ def _admits(operator: str, dtype: DType) -> bool:
         return dtype.is_integer or dtype.is_bool
     if operator in _ON_INTEGERS:
         return dtype.is_integer
-    return dtype.is_float and (
-        operator in EXACT or operator in APPROXIMATE or operator in PREDICATES
-    )
+    return dtype.is_float and (operator in LANE_WISE)
 
 
 def _is_well_typed(node: Apply) -> bool:

@@ -2,7 +2,7 @@
 
 Requires final loop IR, of scalars and explicit vectors. Guarantees that afterwards:
 
-- a float32 or float64 product that is added or subtracted is a `fmuladd`;
+- each `accumulate` is a `fmuladd` if its term is a product, and otherwise an `add`;
 - no math function remains, so no kernel calls a C library;
 - float16 and bfloat16 values are only moved (loaded, stored, selected, reinterpreted, put into
   and taken from vectors), but for casts between float16 and float32 on a target that has them.
@@ -16,6 +16,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from ..ir.dtype import FLOAT16
 from ..ir.expr import Apply, Expr, apply, operator_of
 from ..ir.statement import Function, all_expressions, map_expressions
 from ..ir.traverse import post_order, rebuild
@@ -93,33 +94,24 @@ def _expand(node: Apply, written: Sequence[Expr], target: Target) -> Expr:
         return node
     if is_half(node.dtype) or is_half(node.operands[0].dtype):
         return _through_float32(node, target).expr
-    if node.operator in ("add", "sub"):
-        return _contract(node, written)
-    if definition := _definition(node.operator, target):
+    if node.operator == "accumulate":
+        running, term = node.operands
+        # The product that ends an expansion may overflow or underflow on purpose.
+        if operator_of(written[1]) == "mul":
+            return apply("fmuladd", *term.operands, running)
+        return apply("add", running, term)
+    if definition := _definition(node.operator, node.dtype.bits, target):
         return definition(*(Value(operand, target.has_fma) for operand in node.operands)).expr
     return node
 
 
-def _definition(operator: str, target: Target) -> Callable[..., Value] | None:
+def _definition(operator: str, bits: int, target: Target) -> Callable[..., Value] | None:
+    if operator == "fma" and bits == 32 and not target.has_fma:
+        return exact.fma_through_float64
     if operator in _ROUNDINGS:
         native = target.is_gpu or target.has_feature("sse4.1") or target.has_feature("neon")
         return None if native else _ROUNDINGS[operator]
     return _LIBRARY.get(operator)
-
-
-def _contract(node: Apply, written: Sequence[Expr]) -> Expr:
-    """Fuse only the program's own products: the one that ends an expansion may overflow or
-    underflow on purpose."""
-    left, right = node.operands
-    subtracts = node.operator == "sub"
-    if left is right:  # p - p must stay zero, not become the rounding error of p
-        return node
-    if operator_of(written[1]) == "mul":
-        first, second = right.operands
-        return apply("fmuladd", apply("neg", first) if subtracts else first, second, left)
-    if operator_of(written[0]) == "mul":
-        return apply("fmuladd", *left.operands, apply("neg", right) if subtracts else right)
-    return node
 
 
 def _through_float32(node: Apply, target: Target) -> Value:
@@ -130,7 +122,9 @@ def _through_float32(node: Apply, target: Target) -> Value:
         return exact.step_toward(*operands, *wide)
     if node.operator == "cast":
         result = wide[0]
-    elif definition := _definition(node.operator, target):
+    elif node.operator == "fma" and node.dtype.scalar is FLOAT16:
+        result = exact.sum_rounded_to_odd(wide[0] * wide[1], wide[2])
+    elif definition := _definition(node.operator, 32, target):
         result = definition(*wide)
     else:
         result = wide[0].apply(node.operator, *wide[1:])

@@ -14,11 +14,16 @@ from ..ir.operators import select
 Table = dict[int, tuple[tuple[float, ...], ...]]
 
 
+def multiply_add(left: Any, right: Any, addend: Any) -> Expr:
+    """For approximations, which do not mind whether the product is rounded, and want the speed."""
+    return operators.function("fmuladd", left, right, addend)
+
+
 def polynomial(x: Expr, terms: Sequence[Any]) -> Expr:
     """Horner's rule; the terms come lowest first."""
     total = operators.cast(terms[-1], x.dtype)
     for term in terms[-2::-1]:
-        total = total * x + term
+        total = multiply_add(total, x, term)
     return total
 
 

@@ -103,9 +103,8 @@ def fdim(x: Any, y: Any) -> Expr:
 
 
 def fma(x: Any, y: Any, z: Any) -> Expr:
-    """x * y + z, rounded once where the target has such an instruction."""
-    x, y, z = _floats("fma", x, y, z)
-    return cast(_at_least_single(x) * _at_least_single(y) + _at_least_single(z), x.dtype)
+    """x * y + z, rounded once. Written with operators, the product is rounded too."""
+    return function("fma", *_floats("fma", x, y, z))
 
 
 def mix(x: Any, y: Any, amount: Any) -> Expr:

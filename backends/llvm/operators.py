@@ -159,12 +159,6 @@ class Operators:
         operator, dtype = node.operator, node.dtype
         if operator in _FLOAT_INSTRUCTIONS:
             return self._binary(_FLOAT_INSTRUCTIONS[operator], dtype, *operands)
-        if operator == "fma" and dtype.bits == 32 and not self.target.has_fma:
-            # The product of two float32 values is exact in float64.
-            wide = FLOAT64.with_lanes(dtype.lanes)
-            widened = [self._convert("fpext", dtype, operand, wide) for operand in operands]
-            result = self.builder.intrinsic("fmuladd", wide, *widened)
-            return self._convert("fptrunc", wide, result, dtype)
         if operator in _FLOAT_INTRINSICS:
             return self.builder.intrinsic(_FLOAT_INTRINSICS[operator], dtype, *operands)
         if operator == "neg":

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...ir.dtype import BOOL, FLOAT64, INDEX, UINT32, DType
+from ...ir.dtype import BOOL, INDEX, UINT32, DType
 from ...ir.errors import InternalError
 from ...ir.expr import Apply, Const
 from ...ir.semantics import COMPARISONS, INDEX_LIMIT
@@ -112,11 +112,6 @@ class Operators:
         builder, operator, first = self.builder, node.operator, operands[0]
         if operator in _FLOAT:
             return self._exact(self.let(_FLOAT[operator], dtype, *operands))
-        if operator == "fma" and dtype.bits == 32:
-            # Vulkan's Fma may round twice. The product of two float32 values is exact in float64.
-            wide = [self.cast(dtype, operand, FLOAT64) for operand in operands]
-            result = self._exact(builder.standard(Standard.Fma, FLOAT64, *wide))
-            return self.cast(FLOAT64, result, dtype)
         if operator in _FLOAT_STANDARD:
             return self._exact(builder.standard(_FLOAT_STANDARD[operator], dtype, *operands))
         match operator:

@@ -6,11 +6,9 @@ here; the rest go through `semantics`.
 
 from __future__ import annotations
 
-import math
 import operator as python
 from array import array
 from collections.abc import Callable, Sequence
-from fractions import Fraction
 from functools import cache
 from typing import Any, NoReturn
 
@@ -59,16 +57,6 @@ _ON_BOOLS: dict[str, Operator] = {
 }
 
 
-def _fused(left: float, right: float, addend: float) -> float:
-    try:
-        exact = Fraction(left) * Fraction(right) + Fraction(addend)
-        return float(exact) if exact else left * right + addend  # for the sign of zero
-    except (OverflowError, ValueError):
-        return (
-            addend if math.isfinite(left + right) and math.isinf(addend) else left * right + addend
-        )
-
-
 # In float64, which has the room to round these to float32 afterwards.
 _ON_FLOATS: dict[str, Operator] = {
     "add": python.add,
@@ -77,7 +65,7 @@ _ON_FLOATS: dict[str, Operator] = {
     "neg": python.neg,
     "abs": abs,
     "fmuladd": lambda left, right, addend: left * right + addend,
-    "fma": _fused,
+    "accumulate": python.add,
     "min": lambda left, right: right if right < left or right != right else left,
     "max": lambda left, right: right if right > left or right != right else left,
 }

@@ -36,6 +36,25 @@ def nextafter(start: Value, toward: Value) -> Value:
     return step_toward(start, toward, start, toward)
 
 
+def sum_rounded_to_odd(left: Value, right: Value) -> Value:
+    """The sum if it is exact, and otherwise whichever float beside it has an odd last bit.
+
+    That is never a tie of a narrower format, so narrowing it is like rounding the exact sum.
+    """
+    total = left + right
+    from_right = total - left
+    error = (left - (total - from_right)) + (right - from_right)  # NaN if the sum is not finite
+    pattern = total.as_integer()
+    toward_zero = select((error < 0).equals(total < 0), pattern, pattern - 1)
+    return select(abs(error) > 0, (toward_zero | 1).as_float(), total)
+
+
+def fma_through_float64(*operands: Value) -> Value:
+    """For targets without the instruction. The product of two float32 values is exact there."""
+    left, right, addend = (operand.cast("float64") for operand in operands)
+    return sum_rounded_to_odd(left * right, addend).cast("float32")
+
+
 def _significand_and_exponent(magnitude: Value) -> tuple[Value, Value]:
     """Integers m and e such that the magnitude is m * 2**(e - bias - fraction_bits)."""
     pattern, fraction_bits = magnitude.as_integer(), magnitude.format.fraction_bits

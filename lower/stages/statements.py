@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ...ir.expr import ZERO, Expr, Var, constant
+from ...ir.expr import ZERO, Expr, Var, apply, constant, operator_of
 from ...ir.operators import all_of
 from ...ir.statement import NOTHING, For, If, Statement
 from ...ir.tensor import Tensor
@@ -15,6 +15,14 @@ from .levels import Level, Outline, only_if
 from .nest import Nest
 from .spans import whole_span
 from .storage import Element, Storage, resolve, write
+
+
+def _accumulation(combined: Expr, running: Expr, term: Expr) -> Expr:
+    """Mark a float sum as the reduction's own, which is the only kind that may fuse."""
+    adds = operator_of(combined) == "add" and combined.dtype.is_float and combined.dtype.bits > 16
+    if adds and set(map(id, combined.operands)) == {id(running), id(term)}:
+        return apply("accumulate", running, term)
+    return combined
 
 
 class Writer:
@@ -57,7 +65,8 @@ class Writer:
         definition = self.nest.definition
         condition, *results = self.resolve([definition.condition, *definition.values], values)
         if definition.reducer is not None:
-            results = self.combine([target.load() for target in targets], results)
+            running = [target.load() for target in targets]
+            results = list(map(_accumulation, self.combine(running, results), running, results))
         is_final = definition.reducer is None
         store = write(targets, results, self.non_temporal and is_final)
         # A `where` on indices is an edge like any other, such as the tail that rfactor leaves.

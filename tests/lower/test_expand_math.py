@@ -17,7 +17,7 @@ from tilewright.ir.traverse import post_order
 from tilewright.ir.verify import verify
 from tilewright.lower.expand_math import expand_math
 
-CALLS = sorted(APPROXIMATE.keys() - {"fma", "fmuladd"} | {"fmod", "nextafter"})
+CALLS = sorted(APPROXIMATE.keys() | {"fmod", "nextafter"})
 BINARY = ("pow", "atan2", "hypot", "fmod", "nextafter")
 
 
@@ -46,24 +46,20 @@ def test_a_function_with_nothing_to_expand_is_returned_as_it_is():
 @pytest.mark.parametrize(
     ("formula", "operators"),
     [
-        (lambda a, b, c: a * b + c, ["fmuladd"]),
-        (lambda a, b, c: c + a * b, ["fmuladd"]),
-        (lambda a, b, c: a * b - c, ["fmuladd", "neg"]),
-        (lambda a, b, c: c - a * b, ["fmuladd", "neg"]),
-        (lambda a, b, c: a * b + b * c + c * a, ["fmuladd", "fmuladd", "mul"]),
-        (lambda a, b, c: a * b - a * b, ["mul", "sub"]),
+        (lambda a, b, c: a * b + c, ["add", "mul"]),
+        (lambda a, b, c: c - a * b, ["mul", "sub"]),
+        (lambda a, b, c: apply("accumulate", c, a * b), ["fmuladd"]),
+        (lambda a, b, c: apply("accumulate", a * b, c), ["add", "mul"]),
     ],
 )
-def test_products_fuse_with_sums(formula, operators):
+def test_only_the_term_of_a_reduction_fuses(formula, operators):
     assert float_operators(formula, ["float32"] * 3) == operators
-    arrays = np.random.default_rng(0).integers(-99, 99, (3, 50)).astype("float32")
-    np.testing.assert_array_equal(run(formula, *arrays), formula(*arrays))
 
 
 def test_the_product_that_ends_an_expansion_does_not_fuse():
-    # exp(89) overflows in its last product; fused, the difference would be finite.
-    x, y = np.float32([89]), np.float32([3e38])
-    assert run(lambda x, y: apply("exp", x) - y, x, y)[0] == np.inf
+    # exp(89) overflows in its last product; fused, the sum would be finite.
+    x, y = np.float32([89]), np.float32([-3e38])
+    assert run(lambda x, y: apply("accumulate", y, apply("exp", x)), x, y)[0] == np.inf
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -28,7 +28,7 @@ def call(name, *arrays, **options):
 
 
 def test_the_manual_bounds_every_function():
-    assert BOUNDS.keys() == APPROXIMATE.keys() - {"fma", "fmuladd"}
+    assert BOUNDS.keys() == APPROXIMATE.keys()
 
 
 @each_dtype
