@@ -291,16 +291,34 @@ class Transfer:
     def _load_spread(self, mask: str) -> str:
         builder, lanes = self.builder, self.access.lanes
         first, owners = self._spread()
-        width = len(owners)
+        width, wanted = len(owners), builder.shuffle("i1", lanes, mask, _ZERO, owners)
+        if mask == self.mask and not self.target.has_feature("avx512f"):
+            wanted = self._opaque(wanted, width)
         wide = builder.call(
             vector_type(self.element, width),
             self._masked_name("load", width),
             (f"ptr align {self.dtype.itemsize}", self._address(self.indices[0], first, False)),
-            (vector_type("i1", width), builder.shuffle("i1", lanes, mask, _ZERO, owners)),
+            (vector_type("i1", width), wanted),
             (vector_type(self.element, width), _ZERO),
         )
         picks = [offset - first for offset in self.access.offsets or ()]
         return builder.shuffle(self.element, width, wide, "poison", picks)
+
+    def _opaque(self, mask: str, lanes: int) -> str:
+        """A mask that is known only at run time, behind a fence that LLVM cannot see through.
+
+        AVX reads only the sign bit of each lane of a mask, so instruction selection lets the other
+        bits be anything. If it then finds one register of a load's mask to be constant, it takes
+        any nonzero lane for true, and reads lanes that are off. Stores and gathers have no such
+        step, and the masks of AVX-512 have one bit to a lane.
+        """
+        builder, floats = self.builder, as_dtype(f"float{self.dtype.bits}").with_lanes(lanes)
+        integers = vector_type(f"i{self.dtype.bits}", lanes)
+        signs = builder.let(f"sext {vector_type('i1', lanes)} {mask} to {integers}")
+        signs = builder.let(f"bitcast {integers} {signs} to {value_type(floats)}")
+        signs = builder.intrinsic("arithmetic.fence", floats, signs)
+        signs = builder.let(f"bitcast {value_type(floats)} {signs} to {integers}")
+        return builder.let(f"icmp slt {integers} {signs}, {_ZERO}")
 
     def _store_masked(self, value: str) -> None:
         if self._has_masked() and self._is_dense():
