@@ -60,6 +60,11 @@ def choose_layouts(
         if view in settled:
             continue
         epilogue = epilogue_of(view) if view in contractions else None
+        if epilogue is not None and epilogue.stage.origin_op in context.sizes.orders:
+            # An earlier contraction has it, as in silu(x @ a) * (x @ b), and has fixed its order.
+            if view in burdens:
+                burdens[view] = _burdens_of_fixed_reader(view, burdens[view], epilogue)
+            epilogue = None
         if epilogue is not None:
             settled.add(epilogue)
         if view not in burdens or (epilogue is not None and epilogue not in burdens):
@@ -157,6 +162,13 @@ def _burden(view: View, axis: IterVar, reader: View, later: Costs) -> float:
                 cost += _GATHERED * reader.points * (axis is not _innermost(view))
         worst = max(worst, cost)
     return worst
+
+
+def _burdens_of_fixed_reader(view: View, axes: Iterable[IterVar], reader: View) -> Costs:
+    """For a reader of the same shape, which reads each element at its own position."""
+    innermost = _innermost(_current(reader))
+    own = dict(zip(view.spatial, reader.spatial, strict=True))
+    return {axis: _TRANSPOSED * reader.points * (own[axis] is not innermost) for axis in axes}
 
 
 def _is_reused(view: View, read: Access) -> bool:

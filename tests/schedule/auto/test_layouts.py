@@ -109,3 +109,32 @@ def test_transformed_weights_stay_within_their_budget():
     tiles = [step.arguments[1] for step in schedule._steps if step.primitive == "winograd"]
     taps = sum((tile + 2) ** 2 for tile in tiles) + 9 * (6 - len(tiles))
     assert 9 * 6 < taps <= 1.4 * 9 * 6
+
+
+def gated(rows, width, hidden):
+    """Two products that share an epilogue, and a third that reads it."""
+    x = te.placeholder((rows, width))
+    weights = [te.placeholder(each) for each in [(hidden, width)] * 2 + [(width, hidden)]]
+    gate, up = (topi.nn.dense(x, each) for each in weights[:2])
+    return x, weights, topi.nn.dense(topi.nn.silu(gate) * up, weights[2])
+
+
+@pytest.mark.parametrize("rows", [16, 64, 128])
+@pytest.mark.parametrize("sizes", [(576, 1536), (768, 2048)])
+def test_an_epilogue_of_two_products_is_laid_out_once(rows, sizes):
+    _, _, result = gated(rows, *sizes)
+    schedule = plan_schedule(result, HASWELL, (), 2, Choices())
+    accumulators = [stage._loops.accumulator for stage in schedule.stages]
+    assert sum(each is not None and each.epilogue is not None for each in accumulators) == 1
+
+
+def test_gated_products_are_stored_in_their_epilogue_s_order():
+    x, weights, result = gated(128, 576, 1536)
+    schedule = plan_schedule(result, HASWELL, (), 2, Choices())
+    assert [list(order) for order in orders(schedule).values()] == [[1, 0]] * 3
+    random = np.random.default_rng(0)
+    a, g, u, d = (random.normal(0, 0.1, list(map(int, t.shape))) for t in (x, *weights))
+    kernel = tw.compile([x, *weights], result, schedule=schedule)
+    found = kernel(*(each.astype("float32") for each in (a, g, u, d)))
+    gate = a @ g.T
+    np.testing.assert_allclose(found, (gate / (1 + np.exp(-gate)) * (a @ u.T)) @ d.T, atol=1e-5)
