@@ -16,6 +16,7 @@ from ..ir.errors import ArgumentError, user_location
 from ..ir.target import Target
 from ..runtime.device_array import DeviceArray, as_device_array
 from ..runtime.nd import ALIGNMENT, NDArray, view_of
+from ..runtime.pytorch import note_written as note_written
 
 Shape = tuple[int, ...]
 
@@ -60,13 +61,6 @@ def on_host(value: Any) -> Any:
     return array if isinstance(array, np.ndarray) else array.numpy()
 
 
-def note_written(value: Any) -> None:
-    """Tell autograd that a tensor has changed, so that it refuses to use the old values."""
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(value, torch.Tensor):
-        torch.autograd.graph.increment_version(value)
-
-
 def converter(model: Any, dtype: DType, on_device: bool) -> Callable[[Any], Any]:
     """How to give a new NumPy array or DeviceArray the kind that `model` is, with no copy."""
     if isinstance(model, NDArray) and not on_device:
@@ -109,6 +103,4 @@ def target_for(array: Any) -> Target:
     kind = "llvm" if device is None else "vulkan" if "vulkan" in str(device) else "cuda"
     if (current := Target.current()) is not None and current.kind.name == kind:
         return current
-    return Target(
-        f"vulkan -from_device={device.device_id}" if device and kind == "vulkan" else kind
-    )
+    return Target(f"{kind} -from_device={device.device_id}" if device else kind)

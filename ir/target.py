@@ -266,12 +266,17 @@ class Target:
         return "cuda" in _KEYS[self.kind.name]
 
     @property
-    def compute_capability(self) -> int:
-        """The number in a CUDA target's `-arch`: 80 by default, which later GPUs also run."""
+    def cuda_architecture(self) -> str:
+        """A CUDA target's `-arch`: sm_80 by default, which later GPUs also run."""
         name = self.arch or self.mcpu or "sm_80"
         if name not in _SHARED_KIBIBYTES:
             raise _unknown("CUDA architecture", name, _SHARED_KIBIBYTES)
-        return int(name.removeprefix("sm_").rstrip("a"))
+        return name
+
+    @property
+    def compute_capability(self) -> int:
+        """The number in `cuda_architecture`."""
+        return _capability(self.cuda_architecture)
 
     @property
     def thread_warp_size(self) -> int:
@@ -280,8 +285,11 @@ class Target:
 
     @property
     def max_shared_memory_per_block(self) -> int:
-        """In bytes."""
-        default = _SHARED_KIBIBYTES[f"sm_{self.compute_capability}"] if self.is_cuda else 16
+        """In bytes. Unless it is given, what every GPU has that the target's code runs on."""
+        default = 16
+        if self.is_cuda:
+            own = self.cuda_architecture
+            default = min(n for x, n in _SHARED_KIBIBYTES.items() if runs_on(own, _capability(x)))
         return self._number("max_shared_memory_per_block", default << 10)
 
     @property
@@ -378,6 +386,19 @@ class Target:
     def lanes(self, dtype: Any) -> int:
         """How many elements of `dtype` fill a vector register."""
         return self.vector_bytes // as_dtype(dtype).itemsize
+
+
+def _capability(architecture: str) -> int:
+    return int("".join(filter(str.isdigit, architecture)) or 0)
+
+
+def runs_on(architecture: str, capability: int) -> bool:
+    """Whether PTX for an architecture runs on a CUDA device of that capability, such as 86.
+
+    One with the suffix "a" has instructions that later GPUs drop.
+    """
+    own = _capability(architecture)
+    return own == capability if architecture.endswith("a") else own <= capability
 
 
 def newest_architecture(capability: int) -> str | None:

@@ -41,10 +41,10 @@ class Memory:
     """Device memory, which lasts as long as `owner`.
 
     For memory of another library, `foreign_stream()` is the stream that it is now working on, or
-    None if that cannot be known.
+    None if that cannot be known, and `tensor` is that library's object.
     """
 
-    __slots__ = ("accelerator", "address", "foreign_stream", "owner")
+    __slots__ = ("accelerator", "address", "foreign_stream", "owner", "tensor")
 
     def __init__(
         self,
@@ -52,11 +52,13 @@ class Memory:
         address: int,
         owner: object,
         foreign_stream: Callable[[], int | None] | None = None,
+        tensor: object = None,
     ):
         self.accelerator = accelerator
         self.address = address
         self.owner = owner
         self.foreign_stream = foreign_stream
+        self.tensor = tensor
 
 
 class Kernel(Protocol):
@@ -123,6 +125,10 @@ class Accelerator(abc.ABC):
 
     def order_streams(self, first: int, second: int) -> None:
         """Make what `second` is given from now on wait for what `first` has been given."""
+        raise self._has_no_streams()
+
+    def synchronize_streams(self) -> None:
+        """Wait for the work on every stream, whichever library gave it."""
         raise self._has_no_streams()
 
     def lend(self, memory: Memory) -> None:

@@ -16,6 +16,7 @@ from ..ir.dtype import BFLOAT16, DType, as_dtype
 from ..ir.errors import ArgumentError
 from .dlpack import Layout
 from .nd import view_of
+from .pytorch import note_written
 from .signature import ArrayParameter, ScalarParameter, Signature
 
 # Deciding whether strided arrays overlap is NP-complete. NumPy's stubs omit limits other than 0.
@@ -86,7 +87,14 @@ class Converter:
             other, output = values[i], values[j]
             if np.may_share_memory(other, output) and not (in_place and _same(other, output)):
                 values[i] = other.copy()
+        self.note_outputs(arguments)
         return values, [(old, values[i]) for i, old in originals.items() if values[i] is not old]
+
+    def note_outputs(self, arguments: Sequence[Any]) -> None:
+        """Tell autograd before the call, since one that fails may still have written a part."""
+        for position, parameter in self._arrays.items():
+            if parameter.written:
+                note_written(arguments[position])
 
     def check_count(self, arguments: Sequence[Any]) -> None:
         parameters = self._signature.parameters

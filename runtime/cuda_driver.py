@@ -18,6 +18,7 @@ from typing import Any
 from numpy.typing import NDArray as NumpyArray
 
 from ..ir.errors import ArgumentError, TargetError
+from ..ir.target import newest_architecture, runs_on
 from .accelerator import Accelerator, Extents, Kernel, Memory, Properties
 from .device import Device
 from .memory_pool import MemoryPool
@@ -127,11 +128,12 @@ class CudaGpu(Accelerator):
 
     def load(self, code: bytes, machine: Machine) -> Callable[[str], Kernel]:
         own = self.properties.compute_version
-        if int("".join(filter(str.isdigit, machine.cpu)) or 0) > int(own.replace(".", "")):
+        if not runs_on(machine.cpu, capability := int(own.replace(".", ""))):
+            newest = newest_architecture(capability)
             raise TargetError(
                 f"this module was compiled for {machine.cpu}, but {self.device} "
                 f"({self.properties.name}) has compute capability {own}",
-                f'build it with target="cuda -arch=sm_{own.replace(".", "")}"',
+                f'build it with target="cuda -arch={newest}"' if newest else "use a newer GPU",
             )
         return functools.partial(_CudaKernel, _CudaModule(self, code))
 
@@ -157,6 +159,9 @@ class CudaGpu(Accelerator):
                 self.call("cuEventRecord", event, first)
                 self.call("cuStreamWaitEvent", second, event, 0)
 
+    def synchronize_streams(self) -> None:
+        self.call("cuCtxSynchronize")
+
     def lend(self, memory: Memory) -> None:
         self._pool.disown(memory.owner)
 
@@ -164,7 +169,7 @@ class CudaGpu(Accelerator):
         """Free something that work on any stream may still be using."""
         # This runs in finalizers. An error here is a lasting one, which the next call reports.
         with contextlib.suppress(TargetError):
-            self.call("cuCtxSynchronize")
+            self.synchronize_streams()
             self.call(name, handle)
 
     def _allocate(self, size: int) -> int:

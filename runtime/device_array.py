@@ -12,7 +12,7 @@ from numpy.typing import NDArray as NumpyArray
 
 from ..ir.dtype import BFLOAT16, DType, as_dtype
 from ..ir.errors import ArgumentError
-from . import dlpack
+from . import dlpack, pytorch
 from .accelerator import Accelerator, Memory, open_device
 from .device import Device, cuda
 from .dlpack import Layout
@@ -61,6 +61,10 @@ class DeviceArray(NDArray):
 
     ctx = context = device
 
+    @property
+    def _shared_tensor(self) -> object:
+        return self.memory.tensor
+
     def numpy(self) -> NumpyArray[Any]:
         """A copy in the host's memory, made after all earlier work on the device."""
         _, view = self._download()
@@ -84,6 +88,7 @@ class DeviceArray(NDArray):
         accelerator, address = self.memory.accelerator, self.memory.address
         if not self.layout.nbytes:
             return
+        pytorch.note_written(self)
         if isinstance(source, DeviceArray):
             is_direct = source.memory.accelerator is accelerator and not self.may_overlap(source)
             if is_direct and self.layout.strides is None and source.layout.strides is None:
@@ -169,8 +174,9 @@ class DeviceArray(NDArray):
 class borrowed:
     """Work on arrays, some perhaps of other libraries, in order with those libraries' own.
 
-    DLPack orders streams only at the moment of an exchange, and only one way. But the owner will
-    go on to read what a kernel wrote, or to reuse what it is still reading.
+    DLPack orders streams only at the moment of an exchange, and only one way; a bare capsule
+    orders nothing. But the owner will go on to write what a kernel reads, to read what it wrote,
+    or to reuse what it is still reading. Where its stream is unknown, the host waits instead.
     """
 
     def __init__(self, values: Iterable[Any]):
@@ -182,7 +188,9 @@ class borrowed:
 
     def __enter__(self) -> None:
         for accelerator, stream in self._streams:
-            if stream is not None:
+            if stream is None:
+                accelerator.synchronize_streams()
+            else:
                 accelerator.order_streams(stream, accelerator.stream)
 
     def __exit__(self, *exception: object) -> None:
@@ -203,8 +211,11 @@ def device_of(value: Any) -> Device | None:
     return None if number is None else cuda(number)
 
 
-def as_device_array(value: Any, what: str) -> DeviceArray | None:
-    """A view of a tensor in a GPU's memory, or None if `value` is anything else."""
+def as_device_array(value: Any, what: str, source: Any = None) -> DeviceArray | None:
+    """A view of a tensor in a GPU's memory, or None if `value` is anything else.
+
+    `source` is the tensor that `value` was made from, if that is a capsule.
+    """
     if isinstance(value, DeviceArray):
         return value
     if (place := device_of(value)) is None:
@@ -213,7 +224,8 @@ def as_device_array(value: Any, what: str) -> DeviceArray | None:
     address, layout, owner = dlpack.import_from_device(value, accelerator.stream, what)
     if math.prod(layout.shape) and not address:
         raise ArgumentError(f"{what} has elements but no memory")
-    memory = Memory(accelerator, address, owner, _current_stream(value, place.device_id))
+    tensor = value if source is None else source
+    memory = Memory(accelerator, address, owner, _current_stream(tensor, place.device_id), tensor)
     return DeviceArray(memory, layout)
 
 

@@ -125,6 +125,7 @@ class DeviceLauncher:
                 values[position] = DeviceArray.copy_of(value, arguments.accelerator)
                 if _is_written(parameters[position]):
                     arguments.stand_ins.append((value, values[position]))
+        converter.note_outputs(given)
         return arguments
 
     def _accelerator(self, values: Sequence[Any]) -> Accelerator:

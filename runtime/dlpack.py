@@ -7,7 +7,6 @@ host's, and the view that it makes is never read and never leaves this module.
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import math
 from typing import Any, NamedTuple
@@ -17,10 +16,12 @@ from numpy.typing import NDArray as NumpyArray
 
 from ..ir.dtype import BFLOAT16
 from ..ir.errors import ArgumentError
+from . import pytorch
 
 _UNSIGNED, _BFLOAT = 1, 4  # DLDataTypeCode
 _CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}  # of that code, by capsule name
 _DEVICE_BEFORE_CODE = 12  # bytes
+_FLAGS_OFFSET, _IS_COPIED = 24, 2  # in a versioned capsule
 _HOST, _CUDA, _CUDA_MANAGED = 1, 2, 13  # DLDeviceType
 _FAILURES = (BufferError, RuntimeError, TypeError, ValueError)
 
@@ -86,13 +87,7 @@ def is_dlpack(value: object) -> bool:
 def import_tensor(value: Any, what: str) -> NumpyArray[Any]:
     """A NumPy view of a DLPack tensor. `what` names it in an error."""
     try:
-        if not hasattr(value, "__dlpack__"):
-            return _view(value)
-        _refuse_lazy_sign(value)
-        with contextlib.suppress(BufferError, RuntimeError):
-            if (array := np.from_dlpack(value)).flags.writeable:
-                return array
-        return _view(_export(value))
+        return _view(_export(value), value)
     except _FAILURES as error:
         raise ArgumentError(
             f"{what} cannot be shared through DLPack: {error}",
@@ -120,12 +115,11 @@ def cuda_device_of(value: Any) -> int | None:
 def import_from_device(value: Any, stream: int, what: str) -> tuple[int, Layout, object]:
     """The address, layout and owner of a tensor on a GPU, made ready for use on `stream`."""
     try:
-        _refuse_lazy_sign(value)
-        capsule = _export(value, stream=stream) if hasattr(value, "__dlpack__") else value
+        capsule = _export(value, stream=stream)
         device = _device(capsule)
         kind, device[0] = device[0], _HOST
         try:
-            owner = Memory({}, _view(capsule))
+            owner = Memory({}, _view(capsule, value))
         finally:
             device[0] = kind
     except _FAILURES as error:
@@ -160,13 +154,17 @@ def export_from_device(
     return capsule
 
 
-def _refuse_lazy_sign(value: Any) -> None:
-    """PyTorch negates some views lazily, and exports them without their sign."""
-    if hasattr(value, "is_neg") and value.is_neg():
-        raise ValueError("it is a negated view, which needs resolve_neg()")
+def _export(value: Any, **options: Any) -> Any:
+    """The capsule of a producer, or a capsule as it is."""
+    if not hasattr(value, "__dlpack__"):
+        return value
+    if pytorch.is_tensor(value):
+        with pytorch.exportable(value) as tensor:
+            return _newest_capsule(tensor, options)
+    return _newest_capsule(value, options)
 
 
-def _export(producer: Any, **options: Any) -> Any:
+def _newest_capsule(producer: Any, options: dict[str, Any]) -> Any:
     try:
         return producer.__dlpack__(max_version=(1, 0), **options)
     except TypeError:
@@ -185,15 +183,29 @@ def _type_code(capsule: Any, name: bytes) -> ctypes.c_uint8:
     return ctypes.c_uint8.from_address(_capsule_pointer(capsule, name) + _CODE_OFFSETS[name])
 
 
-def _view(capsule: Any) -> NumpyArray[Any]:
+def _is_mutable(value: Any) -> bool:
+    """Whether a producer lets its elements be assigned. JAX has the method only to refuse."""
+    kind = type(value)
+    return hasattr(kind, "__setitem__") and not kind.__module__.startswith(("jax.", "jaxlib."))
+
+
+def _view(capsule: Any, value: Any) -> NumpyArray[Any]:
+    """The tensor in the capsule of `value`. It is read-only unless a write is safe and is seen."""
     name = _capsule_name(capsule)
     code = _type_code(capsule, name)
     is_bfloat = code.value == _BFLOAT
     if is_bfloat:
         code.value = _UNSIGNED
+    is_versioned = name != b"dltensor"
+    flags_at = _capsule_pointer(capsule, name) + _FLAGS_OFFSET
+    is_copy = is_versioned and ctypes.c_uint64.from_address(flags_at).value & _IS_COPIED
     producer: Any = _Producer(capsule)
     array = np.from_dlpack(producer)
-    if name == b"dltensor":  # it has no read-only flag, so NumPy assumed the worst
-        interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
+    if is_copy:
+        array.flags.writeable = False
+    elif not is_versioned:
+        # Such a capsule has no read-only flag. Whoever passes a bare one vouches for it.
+        is_writable = value is capsule or _is_mutable(value)
+        interface = {**array.__array_interface__, "data": (array.ctypes.data, not is_writable)}
         array = np.asarray(Memory(interface, array))
     return array.view(BFLOAT16.numpy) if is_bfloat else array

@@ -12,7 +12,7 @@ from numpy.typing import NDArray as NumpyArray
 
 from ..ir.dtype import BFLOAT16, DType, as_dtype
 from ..ir.errors import ArgumentError
-from . import dlpack
+from . import dlpack, pytorch
 from .device import Device, cpu, cuda, device, gpu, vulkan
 
 __all__ = ["NDArray", "array", "cpu", "cuda", "device", "empty", "from_dlpack", "gpu", "vulkan"]
@@ -75,6 +75,7 @@ class NDArray:
             target[...] = source.astype(target.dtype, copy=False)
         except (TypeError, ValueError) as error:
             raise ArrayValueError(f"cannot copy into a {self.dtype} array: {error}") from None
+        pytorch.note_written(self)
         return self
 
     def copyto(self, target: NDArray | Device, mem_scope: str | None = None) -> NDArray:
@@ -117,6 +118,23 @@ class NDArray:
 
     def __str__(self) -> str:
         return str(self._data)
+
+
+class _TensorArray(NDArray):
+    """The memory of a PyTorch tensor. The native gate declines a subclass, so a kernel's write to
+    one goes through Python, which tells autograd."""
+
+    __slots__ = ("_shared_tensor",)
+
+    def __init__(self, data: NumpyArray[Any], tensor: Any):
+        super().__init__(data)
+        self._shared_tensor = tensor
+
+    def __copy__(self) -> NDArray:
+        return _TensorArray(self._data, self._shared_tensor)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NDArray, (self._data,)
 
 
 def empty(
@@ -173,12 +191,21 @@ def array(
 
 def from_dlpack(dltensor: Any) -> NDArray:
     """An array that shares the memory of a DLPack tensor or capsule."""
-    if shared := _on_gpu(dltensor):
+    return share(dltensor, getattr(dltensor, "_shared_tensor", dltensor))
+
+
+def share(dltensor: Any, source: Any) -> NDArray:
+    """`from_dlpack` of a tensor or capsule that was made from the tensor `source`."""
+    from .device_array import as_device_array
+
+    if shared := as_device_array(dltensor, "the array", source):
         return shared
-    if isinstance(dltensor, NDArray):
-        return NDArray(dltensor._data, dltensor._dtype)
     if not dlpack.is_dlpack(dltensor):
         raise ArgumentError(f"a {type(dltensor).__name__} is not a DLPack tensor", "use nd.array")
+    if pytorch.is_tensor(source):
+        return _TensorArray(_as_numpy(dltensor), source)
+    if isinstance(dltensor, NDArray):
+        return NDArray(dltensor._data, dltensor._dtype)
     return NDArray(_as_numpy(dltensor))
 
 

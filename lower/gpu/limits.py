@@ -58,7 +58,8 @@ def check_shared(buffers: Sequence[Buffer], total: int, origin: Origin | None, l
             origin,
             f"a block needs {total} bytes of shared memory ({_listed(buffers)}), "
             f"and the limit is {limit}",
-            "use smaller tiles, or attach the shared stages further in",
+            "use smaller tiles, attach the shared stages further in, or, for GPUs that all have "
+            "more, give the target -max_shared_memory_per_block",
         )
 
 

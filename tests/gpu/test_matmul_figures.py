@@ -12,7 +12,7 @@ from tilewright import te, topi
 from tilewright.schedule.auto.choices import Choices
 from tilewright.schedule.auto.planner import plan_schedule
 
-H100 = "cuda -arch=sm_90"
+H100 = "cuda -arch=sm_90 -max_shared_memory_per_block=232448"
 
 
 def product(m, n, k, dtype, transposed=(False, False)):

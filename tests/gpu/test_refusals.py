@@ -43,6 +43,11 @@ def test_too_many_threads():
         ("shared", 60000, "cuda", r"240000 bytes of shared memory \('A.shared': 240000\).*{limit}"),
         ("shared", 50000, "cuda -arch=sm_90 -max_shared_memory_per_block=166912", "166912"),
         ("shared", 20000, "cuda -arch=sm_75", "80000 bytes of shared memory.*65536"),
+        # PTX also runs on later GPUs, some of which have less. That for sm_90a does not.
+        ("shared", 20000, "cuda -arch=sm_70", "65536"),
+        ("shared", 30000, "cuda -arch=sm_80", "(?s)101376.*-max_shared_memory_per_block"),
+        ("shared", 30000, "cuda -arch=sm_90", "101376"),
+        ("shared", 60000, "cuda -arch=sm_90a", "232448"),
         ("local", 100000, "cuda", "400000 bytes of local memory"),
         ("local", te.var("n"), "cuda", "'A.local', which is no constant"),
     ],

@@ -7,6 +7,7 @@ import pytest
 import tilewright as tw
 from support.gpus import architectures_for, assemble, bind, find_ptxas, spread, whole_numbers
 from tilewright import te
+from tilewright.runtime.device_limits import resolve_target
 
 pytestmark = pytest.mark.gpus("cuda", "vulkan")
 
@@ -161,11 +162,11 @@ def test_shared_memory_beyond_48_kibibytes(check):
     check(*reversed_rows(13000), whole_numbers(2, 13000))
 
 
-def test_shared_memory_of_symbolic_size_is_checked_at_the_call(check, device):
+def test_shared_memory_of_symbolic_size_is_checked_at_the_call(check, kind):
     s, arguments = reversed_rows(te.var("n"))
     module = check(s, arguments, whole_numbers(2, 1500))
     check(s, arguments, whole_numbers(2, 1700), module=module)
-    limit = device.max_shared_memory_per_block
+    limit = resolve_target(kind).max_shared_memory_per_block
     with pytest.raises(tw.ArgumentError, match=f"400000 bytes of shared memory.*{limit}"):
         module(whole_numbers(2, 100000), whole_numbers(2, 100000))
 

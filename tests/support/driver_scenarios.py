@@ -1,10 +1,13 @@
 """What the runtime must do with a CUDA driver. Run as a script, it prints each one's outcome."""
 
+import contextlib
+import copy
 import gc
 import json
 import sys
 import traceback
 import types
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -16,6 +19,8 @@ from support import mock_driver
 from support.device_programs import check_example, example_module
 from support.ptx_kernels import MACHINE, by_hand, module_of
 from tilewright import te
+from tilewright.compat.tvm.contrib.dlpack import convert_func
+from tilewright.driver.arrays import target_for
 from tilewright.runtime import dlpack
 from tilewright.runtime.device_limits import resolve_target
 from tilewright.runtime.device_module import DeviceModule
@@ -48,7 +53,8 @@ class Foreign:
         return 2, 0
 
     def __dlpack__(self, stream=None, max_version=None):
-        self.driver.order(SIDE_STREAM, stream)
+        if stream is not None:
+            self.driver.order(SIDE_STREAM, stream)
         memory = dlpack.describe(self.memory.address + self.offset, self.layout, self.memory)
         return dlpack.export_from_device(memory, False, (2, 0), max_version)
 
@@ -56,6 +62,38 @@ class Foreign:
         self.driver.streams[SIDE_STREAM].run()
         self.driver.gpu.download(self.values, self.memory.address)
         return self.values
+
+
+class Parameter(Foreign):
+    """What PyTorch's tensors refuse to export, and their version counter."""
+
+    requires_grad = is_cuda = True
+    device, current_device, is_neg = "cuda:0", "cuda:1", staticmethod(lambda: False)
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.writes = []
+
+    def detach(self):
+        detached = copy.copy(self)
+        detached.requires_grad = False
+        return detached
+
+    def __dlpack__(self, **options):
+        if self.requires_grad or self.device != Parameter.current_device:
+            raise BufferError("it needs a gradient, or is on another device")
+        return super().__dlpack__(**options)
+
+
+@contextlib.contextmanager
+def pytorch(is_grad_enabled):
+    torch = mock.Mock(Tensor=Parameter, is_grad_enabled=lambda: is_grad_enabled)
+    torch.cuda.device = lambda device: mock.patch.object(Parameter, "current_device", device)
+    torch.cuda.current_stream().cuda_stream = SIDE_STREAM
+    torch.autograd.graph.increment_version = lambda tensor: tensor.writes.append(1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "torch", torch)
+        yield
 
 
 def numbers(count=8):
@@ -194,6 +232,70 @@ def a_library_with_a_current_stream_is_not_waited_for(driver):
         module(2.0, shared, shared)
     assert not driver.calls["cuStreamSynchronize"]
     assert_array_equal(x.read(), -3 * numbers())
+
+
+@scenario
+def a_bare_capsule_is_read_after_the_work_on_every_stream(driver):
+    x, y = Foreign(driver, numbers()), tw.nd.array(numbers(), GPU)
+    example_module()(2.0, x.__dlpack__(), y)
+    assert_array_equal(y.numpy(), 3 * numbers())
+    shared = tw.nd.from_dlpack(x.__dlpack__())
+    driver.enqueue(SIDE_STREAM, lambda: driver.gpu.upload(x.memory.address, -numbers()))
+    assert_array_equal(shared.numpy(), -numbers())
+
+
+@scenario
+def parameters_on_any_device_are_taken_while_gradients_are_off(driver):
+    x, y, module = Parameter(driver, numbers()), Parameter(driver, numbers()), example_module()
+    with pytorch(is_grad_enabled=True), pytest.raises(tw.ArgumentError, match="gradient"):
+        module(2.0, x, y)
+    with pytorch(is_grad_enabled=False):
+        module(2.0, x, y)
+        assert_array_equal(y.read(), 3 * numbers())
+        module(2.0, x, shared := tw.nd.from_dlpack(y))
+        shared.copyfrom(numbers())
+        assert (len(x.writes), len(y.writes)) == (0, 3)
+
+
+@scenario
+def a_converted_function_follows_its_tensors_stream(driver):
+    x, y = Parameter(driver, numbers()), Parameter(driver, numbers())
+    function = convert_func(example_module(), Parameter, Foreign.__dlpack__)
+    with pytorch(is_grad_enabled=True):
+        gc.collect()
+        driver.calls.clear()
+        function(2.0, x, y)
+        assert not driver.calls["cuCtxSynchronize"] and y.writes
+        assert_array_equal(y.read(), 3 * numbers())
+
+
+def another_gpu(driver, major, minor):
+    driver.devices.append(mock_driver.A100 | {75: major, 76: minor, 97: 65536})
+    return tw.cuda(len(driver.devices) - 1)
+
+
+@scenario
+def a_kernel_is_built_for_the_gpu_that_its_arrays_are_on(driver):
+    older = another_gpu(driver, 7, 5)
+    double = tw.jit(lambda x: x + x)
+    for device in (GPU, older):
+        x = tw.nd.array(numbers(), device)
+        assert_array_equal(double(x).numpy(), 2 * numbers())
+    assert resolve_target(target_for(x)).max_shared_memory_per_block == 65536
+
+
+@scenario
+def code_for_one_architecture_alone_is_refused_on_later_ones(driver):
+    module = example_module()
+    hopper = DeviceModule(
+        module.object_code, module.functions, Machine(MACHINE.triple, "sm_90a", "")
+    )
+    device = another_gpu(driver, 9, 0)
+    hopper(2.0, numbers(), y := tw.nd.array(numbers(), device))
+    assert_array_equal(y.numpy(), 3 * numbers())
+    device = another_gpu(driver, 10, 3)
+    with pytest.raises(tw.TargetError, match=r'(?s)sm_90a.*10\.3.*-arch=sm_100"'):
+        hopper(2.0, numbers(), tw.nd.array(numbers(), device))
 
 
 @scenario

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ....ir.errors import ArgumentError
-from ....runtime.nd import from_dlpack
+from ....runtime.nd import share
 
 __all__ = ["convert_func", "to_pytorch_func"]
 
@@ -25,10 +25,7 @@ def convert_func(
 
     def call(*arguments: Any) -> Any:
         return tvm_func(
-            *(
-                from_dlpack(to_dlpack_func(x)) if isinstance(x, tensor_type) else x
-                for x in arguments
-            )
+            *(share(to_dlpack_func(x), x) if isinstance(x, tensor_type) else x for x in arguments)
         )
 
     return call
