@@ -10,6 +10,7 @@ from tilewright.schedule.auto.choices import Choices
 from tilewright.schedule.auto.planner import plan_schedule
 
 HASWELL = "llvm -mtriple=x86_64-linux-gnu -mcpu=haswell"
+ZEN = "llvm -mtriple=x86_64-linux-gnu -mcpu=znver3"
 CHANNELS_LAST = [0, 2, 3, 1]
 
 
@@ -123,14 +124,14 @@ def gated(rows, width, hidden):
 @pytest.mark.parametrize("sizes", [(576, 1536), (768, 2048)])
 def test_an_epilogue_of_two_products_is_laid_out_once(rows, sizes):
     _, _, result = gated(rows, *sizes)
-    schedule = plan_schedule(result, HASWELL, (), 2, Choices())
+    schedule = plan_schedule(result, ZEN, (), 2, Choices())
     accumulators = [stage._loops.accumulator for stage in schedule.stages]
     assert sum(each is not None and each.epilogue is not None for each in accumulators) == 1
 
 
 def test_gated_products_are_stored_in_their_epilogue_s_order():
     x, weights, result = gated(128, 576, 1536)
-    schedule = plan_schedule(result, HASWELL, (), 2, Choices())
+    schedule = plan_schedule(result, ZEN, (), 2, Choices())
     assert [list(order) for order in orders(schedule).values()] == [[1, 0]] * 3
     random = np.random.default_rng(0)
     a, g, u, d = (random.normal(0, 0.1, list(map(int, t.shape))) for t in (x, *weights))
