@@ -1,27 +1,40 @@
-"""The long form of the schedule fuzzer. Run it with `make fuzz`."""
+"""The long form of the fuzzer. Run it with `make fuzz`.
+
+schedules     a random computation under a random schedule, against tw.evaluate
+graphs        a whole graph of operators under default settings, against NumPy
+tuned-graphs  the same, with the auto-scheduler's decisions drawn as a tuner might make them
+"""
 
 import argparse
 import os
 import sys
 import time
 from collections import Counter, defaultdict
+from functools import partial
 
-from .cases import SCHEDULERS
+from . import cases
+from .graphs import cases as graphs
 from .workers import outcomes
 
-PROGRESS_INTERVAL = 1000
+PROGRESS_INTERVAL = 250
 
 
 def options():
-    parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
-    parser.add_argument("--count", type=int, default=20_000, help="how many pairs")
-    parser.add_argument("--seed", type=int, default=0, help="the first pair's seed")
+    parser = argparse.ArgumentParser(
+        prog="python -m fuzz", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    kinds = ["schedules", "graphs", "tuned-graphs"]
+    parser.add_argument("kind", nargs="?", choices=kinds, default=kinds[0], help="what to draw")
+    parser.add_argument("--count", type=int, default=20_000, help="how many cases")
+    parser.add_argument("--seed", type=int, default=0, help="the first case's seed")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="worker processes")
-    parser.add_argument("--target", choices=SCHEDULERS, default="llvm")
+    parser.add_argument("--target", choices=cases.SCHEDULERS, default="llvm", help="for schedules")
     parser.add_argument("--refusals", action="store_true", help="print a program for each reason")
     given = parser.parse_args()
     if given.count < 1 or given.jobs < 1:
         parser.error("--count and --jobs must be positive")
+    if given.kind != "schedules" and given.target != "llvm":
+        parser.error("each graph draws its own CPU target, so --target is only for schedules")
     return given
 
 
@@ -32,9 +45,9 @@ def report_refusals(title, results, show_programs):
             reasons[each.reason].append(each)
     refused = sum(map(len, reasons.values()))
     print(f"\n{title}: {len(results)}, refused {refused} ({refused / max(len(results), 1):.1%})")
-    for reason, cases in sorted(reasons.items(), key=lambda item: -len(item[1])):
-        shortest = min(cases, key=lambda case: len(case.details))
-        print(f"{len(cases):6}  {reason} (seed {shortest.seed})")
+    for reason, alike in sorted(reasons.items(), key=lambda item: -len(item[1])):
+        shortest = min(alike, key=lambda case: len(case.details))
+        print(f"{len(alike):6}  {reason} (seed {shortest.seed})")
         if show_programs:
             print(f"\n{shortest.details}\n")
     steps = Counter(reason for each in results for reason in each.refused_steps)
@@ -45,24 +58,41 @@ def report_refusals(title, results, show_programs):
 
 def main():
     given, start = options(), time.monotonic()
+    module, setting = graphs, {"tuned": given.kind == "tuned-graphs"}
+    if given.kind == "schedules":
+        module, setting = cases, {"target": given.target}
+    judge, program = partial(module.judge, **setting), partial(module.program, **setting)
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # each worker has one core
     results, failures = [], defaultdict(list)
-    for outcome in outcomes(range(given.seed, given.seed + given.count), given.jobs, given.target):
+    for outcome in outcomes(
+        range(given.seed, given.seed + given.count), given.jobs, judge, program
+    ):
         results.append(outcome)
         if outcome.verdict == "failed":
             failures[outcome.reason].append(outcome.seed)
             if len(failures[outcome.reason]) == 1:
-                print(f"\n# Seed {outcome.seed} failed. Run this with PYTHONPATH=tests:")
+                print(f"\n# Seed {outcome.seed} failed: {outcome.reason}")
+                print(f"# `--seed {outcome.seed} --count 1` repeats it. With PYTHONPATH=tests:")
                 print(outcome.details, flush=True)
+            else:
+                print(f"# Seed {outcome.seed} failed too: {outcome.reason}", flush=True)
         if len(results) % PROGRESS_INTERVAL == 0:
-            print(f"{len(results)} pairs, {sum(map(len, failures.values()))} failed", flush=True)
-    for title, reckless in (("Drawn to be legal", False), ("Drawn recklessly", True)):
-        report_refusals(title, [x for x in results if x.reckless == reckless], given.refusals)
+            failed, seconds = sum(map(len, failures.values())), time.monotonic() - start
+            mean = sum(each.seconds for each in results) / len(results)
+            progress = f"{len(results)} {given.kind} in {seconds:.0f} s, {mean:.3f} s of CPU each"
+            print(f"{progress}, {failed} failed", flush=True)
+    if given.kind == "schedules":
+        for title, reckless in (("Drawn to be legal", False), ("Drawn recklessly", True)):
+            report_refusals(title, [x for x in results if x.reckless == reckless], given.refusals)
     verdicts = Counter(each.verdict for each in results)
     print(
-        f"\n{len(results)} pairs in {time.monotonic() - start:.0f} s: {verdicts['passed']} passed, "
+        f"\n{len(results)} {given.kind} in {time.monotonic() - start:.0f} s: "
+        f"{verdicts['passed']} passed, "
         f"{verdicts['refused']} refused ({verdicts['refused'] / len(results):.1%}), "
         f"{verdicts['failed']} failed"
     )
+    slowest = sorted(results, key=lambda each: -each.seconds)[:5]
+    print("The slowest seeds:", ", ".join(f"{x.seed} ({x.seconds:.1f} s)" for x in slowest))
     for reason, seeds in failures.items():
         print(f"{len(seeds):6}  {reason} (seeds {', '.join(map(str, seeds[:8]))})")
     return bool(failures)

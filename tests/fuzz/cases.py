@@ -1,8 +1,6 @@
 """Drawing the pair that a seed stands for, judging it, and shrinking a failure."""
 
-import re
 import traceback
-from typing import NamedTuple
 
 import tilewright as tw
 
@@ -10,28 +8,10 @@ from .checks import OTHER_PROCESSORS, check
 from .computations import draw_computation
 from .cpu_schedules import CpuScheduler
 from .gpu_tilings import gpu_scheduler
+from .outcomes import Outcome, summary
 from .script import Script, as_program
 
 SCHEDULERS = {"llvm": CpuScheduler, "cuda": gpu_scheduler, "vulkan": gpu_scheduler}
-
-
-class Outcome(NamedTuple):
-    seed: int
-    verdict: str  # "passed", "refused" or "failed"
-    reason: str = ""
-    details: str = ""
-    reckless: bool = False
-    steps: int = 0
-    refused_steps: tuple = ()
-
-
-def summary(error):
-    """An error's first line without its names and numbers, so that alike ones can be counted."""
-    text = re.sub(r"'[^']*'|`[^`]*`|\b[\w.]*\d[\w.]*", "_", str(error).partition("\n")[0])
-    if isinstance(error, tw.ScheduleError):
-        return text.removeprefix("stage _: ")[:150]
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__} in {place.name}: {text[:100]}"
 
 
 def draw(seed, target="llvm"):
@@ -64,6 +44,11 @@ def checks_for(script, seed):
 
 def reproducer(lines, checks, target):
     return as_program([*lines, f"check(s, arguments, data, layouts, {checks}, {target!r})"])
+
+
+def program(seed, target="llvm"):
+    script = draw(seed, target)[0]
+    return reproducer(script.lines, checks_for(script, seed), target)
 
 
 def shrink(lines, reason, checks, target):

@@ -1,29 +1,30 @@
-"""Judging seeds in other processes, so that a crash or a hang fails one pair and no more."""
+"""Judging seeds in other processes, so that a crash or a hang fails one seed and no more."""
 
 import multiprocessing
 import time
 from multiprocessing.connection import wait
 
-from .cases import Outcome, checks_for, draw, judge, reproducer
+from .outcomes import Outcome
 
-SECONDS_PER_PAIR = 300
+SECONDS_PER_SEED = 300
 
 
-def _serve(connection, target):
+def _serve(connection, judge):
     while (seed := connection.recv()) is not None:
-        connection.send(judge(seed, target))
+        start = time.process_time()
+        connection.send(judge(seed)._replace(seconds=time.process_time() - start))
 
 
 class _Worker:
-    def __init__(self, target):
+    def __init__(self, judge):
         context = multiprocessing.get_context("spawn")
         self.connection, theirs = context.Pipe()
-        self.process = context.Process(target=_serve, args=(theirs, target), daemon=True)
+        self.process = context.Process(target=_serve, args=(theirs, judge), daemon=True)
         self.process.start()
         theirs.close()
 
     def give(self, seed):
-        self.seed, self.deadline = seed, time.monotonic() + SECONDS_PER_PAIR
+        self.seed, self.deadline = seed, time.monotonic() + SECONDS_PER_SEED
         self.connection.send(seed)
 
     def result(self):
@@ -38,10 +39,13 @@ class _Worker:
         self.process.join()
 
 
-def outcomes(seeds, jobs, target):
-    """The outcome of each seed, in the order that they finish."""
+def outcomes(seeds, jobs, judge, program):
+    """The outcome of each seed, in the order that they finish.
+
+    `judge` gives a seed's outcome, and `program` describes one that ended its worker.
+    """
     waiting = list(reversed(seeds))
-    workers = [_Worker(target) for _ in range(min(jobs, len(waiting)))]
+    workers = [_Worker(judge) for _ in range(min(jobs, len(waiting)))]
     for worker in workers:
         worker.give(waiting.pop())
     while workers:
@@ -53,10 +57,8 @@ def outcomes(seeds, jobs, target):
             if (outcome := worker.result()) is None:
                 worker.stop()
                 reason = "a crash" if worker.connection in ready else "a hang"
-                script = draw(worker.seed, target)[0]
-                program = reproducer(script.lines, checks_for(script, worker.seed), target)
-                outcome = Outcome(worker.seed, "failed", reason, program)
-                worker = _Worker(target)
+                outcome = Outcome(worker.seed, "failed", reason, program(worker.seed))
+                worker = _Worker(judge)
             if waiting:
                 worker.give(waiting.pop())
                 workers.append(worker)

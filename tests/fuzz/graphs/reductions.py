@@ -1,0 +1,120 @@
+"""Steps that reduce: along axes, in products of matrices, in scans and in segments."""
+
+import math
+
+import numpy as np
+
+from .dtypes import ordered, wide
+from .elementwise import binary
+from .graph import require
+
+_LETTERS = "abcdef"
+
+
+def reduce(graph, x):
+    require(x.ndim)
+    names = {"sum": 4, "max": 1, "min": 1, "argmax": 1, "argmin": 1}
+    name, keeps = graph.pick(names if x.is_number else ["any", "all"]), graph.chance(0.6)
+    count = graph.pick([1, 1, graph.random.randint(1, x.ndim)])
+    axes = tuple(sorted(graph.random.sample(range(x.ndim), count)))
+    depth, source = 1, x
+    if name == "sum":
+        depth = math.prod(x.shape[n] for n in axes)
+        source = graph.summable(x, depth)
+    axis, view = axes[0] if name.startswith("arg") else axes, wide if name == "sum" else ordered
+    result = graph.add(
+        f"topi.{name}({{0}}, {axis}, {keeps})",
+        [source],
+        lambda a: getattr(np, name)(view(a), axis, keepdims=keeps),
+        source.bound * depth,
+        either_zero=True,
+    )
+    is_read_back = keeps and result.dtype == x.dtype and graph.chance(0.6)
+    return binary(graph, x, result) if is_read_back else result
+
+
+def contract(graph, x):
+    require(x.ndim and x.is_number)
+    left = list(_LETTERS[: x.ndim])
+    summed = graph.random.sample(left, graph.pick([1, 1, 1, min(2, x.ndim)]))
+    kept = [each for each in left if each not in summed]
+    shared = summed + [each for each in kept if graph.chance(0.2)]
+    extents = dict(zip(left, x.shape, strict=True))
+    depth = math.prod(extents[each] for each in summed)
+    if graph.chance(0.2):
+        x = y = graph.summable(x, depth * (x.bound if x.bound < 50 else 50))
+        require(not x.is_float or x.bound < 50)
+        right = [each if each in shared else each.upper() for each in left]
+        extents |= dict(zip(right, x.shape, strict=True))
+    else:
+        new = "yz"[: graph.pick([0, 1, 1, 1, 1, 2])]
+        most = min(graph.most_work // x.size, graph.most_elements * depth // x.size)
+        extents |= {each: graph.extent(min(most ** (1 / len(new)), 513)) for each in new}
+        right, own = graph.shuffled([*shared, *new]), dict(zip(left, x.dimensions, strict=True))
+        y = graph.leaf([(extents | own)[each] for each in right], x.dtype, whole=True)
+        x = graph.summable(x, depth * y.bound)
+    result = kept + [each for each in right if each not in left]
+    result = result if graph.chance(0.6) else graph.shuffled(result)
+    text = "{},{}->{}".format(*map("".join, (left, right, result)))
+    bound, work = x.bound * y.bound * depth, math.prod(extents.values())
+
+    def reference(a, b):
+        # NumPy may sum one operand alone first, which infinity times zero would notice.
+        return np.einsum(text, wide(a), wide(b), optimize=x.is_float and bool(result))
+
+    def product(other):
+        call, cost = f"topi.einsum({text!r}, {{0}}, {{1}})", work * (1 if x.is_float else 4)
+        return graph.add(call, [x, other], reference, bound, cost, either_zero=True)
+
+    if y is not x and graph.chance(0.25):  # two products with one reader, as in a gated layer
+        return binary(graph, product(y), product(graph.leaf(y.dimensions, x.dtype, whole=True)))
+    return product(y)
+
+
+def semiring(graph, x):
+    require(x.ndim == 2 and x.is_number)
+    kind = graph.pick(["min", "max", "where", "init", "triangle", "distance"])
+    is_sum, columns = kind not in ("min", "max"), graph.extent(200)
+    y = graph.leaf([x.dimension(1), columns], x.dtype, whole=is_sum or None)
+    x = graph.small(x, 6 * x.shape[1]) if is_sum else x
+
+    def reference(a, b):
+        a, b = a[:, :, None], b[None]
+        if not is_sum:
+            return getattr(np, kind)(ordered(a + b if kind == "min" else a * b), 1)
+        i, k, j = np.ogrid[: a.shape[0], : a.shape[1], :columns]
+        seen = {"where": (k + j) % 3 > 0, "triangle": k <= i}.get(kind, True)
+        terms = wide(abs(a - b) if kind == "distance" else a * b)
+        return np.where(seen, terms, 0).sum(1) + 2 * (kind == "init")
+
+    bound = 6 * x.bound * x.shape[1] if is_sum else math.inf
+    text, work = f"semiring({{0}}, {{1}}, {kind!r})", 10 * x.size * columns
+    return graph.add(text, [x, y], reference, bound, work, either_zero=True)
+
+
+def scan(graph, x):
+    require(x.is_number)
+    n = graph.axis(x)
+    if graph.chance(0.3):
+        text = f"topi.sort({{0}}, {n})"
+        return graph.add(text, [x], lambda a: np.sort(ordered(a), n), either_zero=True)
+    x, text = graph.summable(x, x.shape[n]), f"topi.cumsum({{0}}, {n})"
+    bound = x.bound * x.shape[n]
+    return graph.add(text, [x], lambda a: np.cumsum(wide(a), n), bound, either_zero=True)
+
+
+def segment_sum(graph, x):
+    require(x.ndim)
+    count, x = graph.extent(128), graph.summable(x, x.shape[0])
+    segments = graph.leaf([x.dimension(0)], "int32", limits=(0, count - 1))
+
+    def reference(a, places):
+        result = np.zeros((count, *a.shape[1:]), wide(a).dtype)
+        np.add.at(result, places, wide(a))
+        return result
+
+    text, bound = f"topi.segment.sum({{0}}, {{1}}, {count})", x.bound * x.shape[0]
+    return graph.add(text, [x, segments], reference, bound, either_zero=True)
+
+
+STEPS = {reduce: 5, contract: 7, semiring: 4, scan: 1, segment_sum: 1}
