@@ -82,7 +82,7 @@ def one_hot(
     An index outside range(depth) turns nothing on.
     """
     operands = Operands("one_hot", indices=indices, on_value=on_value, off_value=off_value)
-    extents = operands.integers("indices")
+    extents = operands.shape("indices")
     at = operands.axis("axis", axis, len(extents) + 1)
     on = operands.scalar("on_value", dtype)
     off = operands.scalar("off_value", dtype)

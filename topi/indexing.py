@@ -33,7 +33,7 @@ def from_either_end(index: Expr, extent: Any) -> Expr:
 
 def leading_count(name: str, indices: Tensor, shape: Sequence[Any]) -> int:
     """How many dimensions of `shape` are addressed by `indices`, whose first dimension says so."""
-    extents = Operands(name, indices=indices).integers("indices")
+    extents = Operands(name, indices=indices).shape("indices")
     if not extents or not isinstance(extents[0], int) or extents[0] > len(shape):
         raise ExpressionValueError(
             f"{name}: indices has the shape {extents}, which must begin with a constant number "
@@ -106,7 +106,8 @@ def gather_nd(a: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
     """The slices `a[indices[0, ...], indices[1, ...], ...]`.
 
     The first `batch_dims` dimensions of `a` are not indexed, but run with those of each
-    `indices[n]`. An index out of range, negative ones included, raises BoundsError.
+    `indices[n]`. Floats round toward zero. An index out of range, negative ones included, raises
+    BoundsError.
     """
     operands = Operands("gather_nd", a=a, indices=indices)
     shape, shared = operands.shape("a"), utils.get_const_int(batch_dims)
@@ -118,6 +119,8 @@ def gather_nd(a: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
 
     def element(i: list[Var]) -> Expr:
         found = [indices(n, *i[: len(extents)]) for n in range(count)]
+        if indices.dtype.is_float:
+            found = [*map(as_position, found)]
         return a(*i[:shared], *found, *i[len(extents) :])
 
     return stage([*extents, *shape[shared + count :]], element, "T_gather_nd")

@@ -57,7 +57,7 @@ def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str) -> Ten
     shape = operands.shape("data")
     operands.choice("mode", mode, _REDUCERS)
     count = leading_count("scatter_nd", indices, shape)
-    extents = operands.shape("indices")[1:]
+    extents = operands.integers("indices")[1:]
     domain = [*extents, *shape[count:]]
     operands.expect("updates", domain)
 

@@ -14,7 +14,7 @@ from ...ir.tensor import Tensor
 from ..operands import Operands
 from ..reduction import argmax
 from ..stages import picked, stage, widened
-from ..utils import unravel_index
+from ..utils import equal_const_int, unravel_index
 from .nms import non_max_suppression
 from .suppression import compacted
 
@@ -74,7 +74,8 @@ def _decode(
     batch, classes, count = operands.floats("cls_prob", 3)
     operands.floats("loc_pred")
     operands.expect("loc_pred", [batch, 4 * count])
-    operands.expect("anchor", [1, count, 4])
+    is_shared = equal_const_int(operands.shape("anchor", 3)[0], 1)
+    operands.expect("anchor", [1 if is_shared else batch, count, 4])
     scales, first = operands.constants("variances", variances, 4), int(not keep_background)
     if isinstance(classes, int) and classes <= first:
         raise operands.refuse("cls_prob has no class to detect")
@@ -91,7 +92,7 @@ def _decode(
 
     def field(b: Var, j: Expr, n: Var) -> Expr:
         side = n % 2
-        low, high = (widened(anchor(0, j, side + each)) for each in (0, 2))
+        low, high = (widened(anchor(0 if is_shared else b, j, side + each)) for each in (0, 2))
         shift, growth = (
             widened(loc_pred(b, 4 * j + side + each)) * picked(side, scales[each : each + 2])
             for each in (0, 2)
@@ -127,10 +128,10 @@ def multibox_transform_loc(
     """[boxes, counts]: each anchor moved by `loc_pred`, with its most likely class.
 
     `cls_prob` is (batch, classes, anchors), whose class 0 is the background, and `loc_pred` is
-    (batch, anchors * 4), scaled by `variances`. A box is (class, score, left, top, right, bottom),
-    with the classes counted from the first after the background. Those that score below `threshold`
-    are left out, and the rest are followed by -1. With `keep_background` the background is a class
-    like the others, and is given to those boxes.
+    (batch, anchors * 4), scaled by `variances`. `anchor` is (1 or batch, anchors, 4). A box is
+    (class, score, left, top, right, bottom), with the classes counted from the first after the
+    background. Those that score below `threshold` are left out, and the rest are followed by -1.
+    With `keep_background` the background is a class like the others, and is given to those boxes.
     """
     operands = Operands(
         "multibox_transform_loc", cls_prob=cls_prob, loc_pred=loc_pred, anchor=anchor
