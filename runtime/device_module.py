@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 import functools
+import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..ir.errors import ArgumentError
 from .device import Device, cuda, vulkan
@@ -19,6 +20,33 @@ if TYPE_CHECKING:
 
 def _first_device(machine: Machine) -> Device:
     return vulkan(0) if machine.triple.startswith("spirv") else cuda(0)
+
+
+def _entries(ptx: str) -> dict[str, list[str]]:
+    """The types of the parameters of each kernel."""
+    found = re.findall(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)", re.sub(r"//.*", "", ptx))
+    return {name: re.findall(r"\.param\s+(\.\w+)", parameters) for name, parameters in found}
+
+
+class PtxFile:
+    """Kernels without their launches, which the module that imports them supplies."""
+
+    type_key = "cuda"
+
+    def __init__(self, text: str):
+        self.text = text
+        self.entries = _entries(text)
+
+    def get_source(self, fmt: str = "") -> str:
+        return self.text
+
+    def __call__(self, *arguments: Any) -> NoReturn:
+        raise ArgumentError(
+            "a PTX file does not say how to launch its kernels",
+            "give it to import_module of the module that it was saved from, and call that",
+        )
+
+    __getitem__ = get_function = __call__
 
 
 class _DeviceCode:
@@ -59,9 +87,30 @@ class DeviceModule(Module):
         super().__init__(code, [function.signature for function in functions], machine, source)
         self.functions = tuple(functions)
         self.type_key = "cuda" if self.device == cuda(0) else "vulkan"
-        kernels = _DeviceCode(code, functions, machine)
-        self._functions = {s.name: Function(s, kernels.launcher) for s in self.signatures}
         self._is_device_part = False
+        self._take_code(code)
+
+    def _take_code(self, code: bytes) -> None:
+        self.object_code = code
+        kernels = _DeviceCode(code, self.functions, self.machine)
+        self._functions = {s.name: Function(s, kernels.launcher) for s in self.signatures}
+        for cached in ("_call", "_device_part"):
+            vars(self).pop(cached, None)
+
+    def import_module(self, module: Module | PtxFile) -> None:
+        """As for any module. The kernels of a PTX file take the place of this module's own."""
+        if not isinstance(module, PtxFile):
+            return super().import_module(module)
+        if self.type_key != "cuda":
+            raise ArgumentError("a Vulkan module cannot import PTX")
+        for name, parameters in _entries(self.object_code.decode()).items():
+            if module.entries.get(name) != parameters:
+                raise ArgumentError(
+                    f"the PTX has no kernel {name!r} with the parameters that this module passes",
+                    "import the PTX that was saved from the same build",
+                )
+        self._source = None  # the LLVM IR of the kernels that are replaced
+        return self._take_code(module.text.encode())
 
     @property
     def device(self) -> Device:

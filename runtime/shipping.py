@@ -10,17 +10,18 @@ from __future__ import annotations
 import ctypes
 import io
 import os
+import re
 import shutil
 import tarfile
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ..ir.errors import ArgumentError, TargetError
 from . import elf
 from .c_interface import HEADER_START, header_text, wrapper_text
-from .device_module import DeviceModule
+from .device_module import DeviceModule, PtxFile
 from .disk_cache import write_atomically
 from .jit import find_symbol
 from .linker import FileName, create_shared
@@ -32,6 +33,7 @@ from .serialize import describe, module_to_bytes, read_modules, rebuild
 
 _SECTION = ".tilewright"
 _MANIFEST = "manifest.json"
+_PTX_START = re.compile(rb"(?:\s|//[^\n]*\n)*+\.version\s")
 _TEXT_FORMATS = {"ll": "ll", "bc": "bc", "s": "asm", "asm": "asm"}
 
 
@@ -103,6 +105,8 @@ def load(file_name: FileName) -> Module:
         data = path.read_bytes()
     except OSError as error:
         raise LoadError(f"cannot load {path}: {error.strerror}") from None
+    if _PTX_START.match(data):
+        return cast(Module, PtxFile(data.decode(errors="replace")))  # as far as import_module goes
     try:
         module = _read_binary(data) if elf.is_elf(data) else _read_archive(data)
     except TargetError as error:
