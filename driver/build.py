@@ -58,14 +58,14 @@ class IRModule:
             )
         self._lowered |= other._lowered
 
-    def script(self) -> str:
-        """The functions as Python-like text."""
+    def script(self, *style: Any, **options: Any) -> str:
+        """The functions as Python-like text. The options of TVM's printers have no effect."""
         return "\n\n\n".join(function.script() for function in self.functions.values())
 
-    def show(self) -> None:
+    def show(self, *style: Any, **options: Any) -> None:
         print(self.script())
 
-    __repr__ = script
+    astext = __repr__ = script
 
 
 def _refuse(reason: str, remedy: str) -> ArgumentError:

@@ -13,6 +13,15 @@ from ..ir.operators import as_expr, promote
 from ..ir.statement import Store
 from .checks import as_list, check_integer, check_name, check_shape, element_dtype, of_dtype
 
+_ALIGNMENT = 64  # what TVM reports of a buffer that was given none
+
+
+class _Scope(str):
+    """TVM programs read a buffer's scope both as `scope` and as `scope()`."""
+
+    def __call__(self) -> str:
+        return str(self)
+
 
 class Buffer(ir_buffer.Buffer):
     """A buffer whose layout may use the front end's dtypes.
@@ -23,7 +32,14 @@ class Buffer(ir_buffer.Buffer):
     READ = 1
     WRITE = 2
     # A tensor intrinsic runs only where its buffer starts at a multiple of this many elements.
-    offset_factor = 0
+    offset_factor = 1
+    data_alignment = _ALIGNMENT
+    axis_separators: tuple[int, ...] = ()
+
+    @property
+    def buffer_type(self) -> int:
+        """TVM's code: 2 for "auto_broadcast", and else 1."""
+        return 1 + self.auto_broadcast
 
     @property
     def data(self) -> Expr:
@@ -44,6 +60,15 @@ class Buffer(ir_buffer.Buffer):
                 f"{access_mask!r} is not an access mask", 'use "r", "w" or "rw"'
             )
         return Address(self, check_integer(offset, f"an offset in buffer {self.name!r}"))
+
+    def offset_of(self, indices: Any) -> list[Expr]:
+        """How many elements after `data` an element lies, in a list of one."""
+        return [self.elem_offset + self.flat_index(self._indices(indices, 1))]
+
+    def __getitem__(self, indices: Any) -> Expr:
+        return self.vload(indices)
+
+    __iter__ = None  # or Python would iterate by indexing, without end
 
     def vload(self, begin: Any, dtype: Any = None) -> Expr:
         """The element at `begin`; with a vector `dtype`, that many consecutive ones."""
@@ -120,7 +145,7 @@ def decl_buffer(
 
     Variables in `strides` and `elem_offset` take the values of the memory that it is bound to.
     With `buffer_type="auto_broadcast"`, an argument may have 1 for any extent. Alignment is never
-    assumed, so `data_alignment` has no effect.
+    assumed, so `data_alignment` is only kept for the program to read.
     """
     owner = f"buffer {check_name(name)!r}"
     extents = tuple(check_shape(shape, owner))
@@ -140,10 +165,11 @@ def decl_buffer(
         name,
         element_dtype(dtype, owner),
         extents,
-        check_name(scope) or "global",
+        _Scope(check_name(scope) or "global"),
         steps,
         check_integer(elem_offset, f"the offset of {owner}"),
         buffer_type == "auto_broadcast",
     )
-    buffer.offset_factor = int(offset_factor)
+    buffer.offset_factor = int(offset_factor) or 1
+    buffer.data_alignment = int(data_alignment) if int(data_alignment) > 0 else _ALIGNMENT
     return buffer
