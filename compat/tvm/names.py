@@ -57,7 +57,8 @@ ALIASES: dict[str, str] = {
     "te.schedule.Buffer": "te.buffers:Buffer",
     "te.tensor_intrin": "te.tensor_intrinsic",
     "testing": "compat.tvm.testing",
-    "testing.plugin": "compat.tvm.testing.plugin",
+    # Were the file named so too, pytest's own finder could load it under the alias.
+    "testing.plugin": "compat.tvm.testing.pytest_hooks",
     "testing.utils": "compat.tvm.testing",
     "tir": "te.tir",
     "tir.buffer": "te.tir",

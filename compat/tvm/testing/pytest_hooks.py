@@ -10,10 +10,15 @@ from ....runtime.device import Device, device
 from ..importing import install
 from .targets import default_cases
 
-__all__ = ["dev", "pytest_generate_tests", "pytest_load_initial_conftests"]
+__all__ = ["dev", "pytest_configure", "pytest_generate_tests", "pytest_load_initial_conftests"]
 
 
 def pytest_load_initial_conftests() -> None:
+    install()
+
+
+def pytest_configure() -> None:
+    """For a plugin that a conftest.py names, the hook above has already passed."""
     install()
 
 
