@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any
 from ..ir.buffer import Buffer
 from ..ir.errors import ArgumentError, user_location
 from ..ir.expr import Var
+from ..ir.operation import topological_order
+from ..ir.requirements import requirements_of, stated_by
 from ..ir.statement import Function
 from ..ir.target import Target
 from ..ir.tensor import Tensor
@@ -118,6 +120,7 @@ def _lower(
     supplied: Sequence[Tensor] | None = None,
     probes: Probes | None = None,
 ) -> Lowered:
+    from ..lower.bind_arguments import with_requirements
     from ..lower.lower_schedule import lower_schedule
     from ..lower.pipeline import tidy
 
@@ -126,6 +129,8 @@ def _lower(
         schedule, arguments, name, target, stretched, check_bounds, supplied, probes
     )
     function = probes.completed(lowered.function) if probes else lowered.function
+    requirements = requirements_of(topological_order(schedule.outputs), arguments)
+    function = with_requirements(function, requirements, stretched)
     return replace(lowered, function=tidy(function))
 
 
@@ -250,7 +255,8 @@ def build_schedule(
         return Profiler(lambda probes: compile_schedule(as_built(), probes))
 
     if cache:
-        options = [arguments, stretched, name, bool(check_bounds), supplied]
+        stated = stated_by(topological_order(schedule.outputs))
+        options = [arguments, stretched, name, bool(check_bounds), supplied, stated]
         module = cached_build(schedule, options, target, compile_schedule, as_built)
     else:
         module = compile_schedule(schedule)

@@ -12,6 +12,7 @@ from .expr import Const, Expr
 from .operand import Operand
 from .operation import ComputeOp
 from .operators import as_expr
+from .requirements import exact, require, requiring
 from .tensor import Tensor, spatial_axis
 
 
@@ -20,16 +21,26 @@ def _is_one(extent: Expr) -> bool:
 
 
 def broadcast_shape(name: str, shapes: Sequence[Sequence[Expr]]) -> list[Expr]:
-    """The shape that all of `shapes` stretch to. Symbolic extents are taken to agree."""
+    """The shape that all of `shapes` stretch to.
+
+    Only a constant 1 stretches. A symbolic extent is required to equal the others, whatever its
+    value, since the loops and the shape of the result are fixed before that is known.
+    """
+
+    def mismatch() -> str:
+        listed = " and ".join(str(tuple(shape)) for shape in shapes)
+        return f"{name}: the shapes {listed} do not broadcast together"
+
     result = []
     for position in range(-max(map(len, shapes), default=0), 0):
         extents = [shape[position] for shape in shapes if len(shape) >= -position]
         stretched = [extent for extent in extents if not _is_one(extent)] or extents
         constants = [extent for extent in stretched if isinstance(extent, Const)]
-        if len({extent.value for extent in constants}) > 1:
-            listed = " and ".join(str(tuple(shape)) for shape in shapes)
-            raise ExpressionError(f"{name}: the shapes {listed} do not broadcast together")
         result.append(constants[0] if constants else stretched[0])
+        for extent in stretched:
+            is_equal = extent is result[-1] or exact(extent) == exact(result[-1])
+            if not require(is_equal, lambda: f"{mismatch()} (a symbolic 1 does not stretch)"):
+                raise ExpressionError(mismatch())
     return result
 
 
@@ -39,6 +50,7 @@ def broadcast_element(tensor: Tensor, indices: Sequence[Any]) -> Expr:
     return tensor(*(0 if _is_one(extent) else index for index, extent in own))
 
 
+@requiring
 def elementwise(name: str, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     """The tensor of `function` on tensors and scalars."""
     shape = broadcast_shape(name, [each.shape for each in operands if isinstance(each, Tensor)])

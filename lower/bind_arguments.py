@@ -6,6 +6,7 @@ body starts by binding every other variable that it uses.
 
 from __future__ import annotations
 
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,8 +14,12 @@ from ..ir.arith.affine import linear_in
 from ..ir.buffer import Buffer
 from ..ir.dtype import INDEX
 from ..ir.errors import ArgumentError
-from ..ir.expr import ZERO, Const, Expr, Var
+from ..ir.expr import ONE, ZERO, Const, Expr, Var
+from ..ir.indexing import to_index
+from ..ir.operators import any_of
+from ..ir.requirements import Requirement, literal
 from ..ir.statement import Assert, Bind, Block, For, Function, Statement, block, walk
+from ..ir.tensor import Tensor
 from .loop_tools import layout_variables, replace_buffers
 
 
@@ -23,10 +28,6 @@ class _Dimension(NamedTuple):
     position: int
     declared: Expr
     received: Var
-
-
-def _literal(text: object) -> str:
-    return str(text).replace("{", "{{").replace("}", "}}")
 
 
 def _free_variables(function: Function) -> set[Var]:
@@ -53,7 +54,7 @@ def _dimensions(function: Function) -> list[_Dimension]:
 
 
 def _non_negative(size: Var, source: str) -> Statement:
-    message = f"the size {_literal(size.name)} must not be negative, but {source} makes it {{0}}"
+    message = f"the size {literal(size.name)} must not be negative, but {source} makes it {{0}}"
     return Assert(size >= ZERO, "ArgumentError", message, (size,))
 
 
@@ -71,22 +72,24 @@ def _solve(dimension: _Dimension, known: dict[Var, str]) -> Bind | None:
 
 def _agreement(dimension: _Dimension, known: dict[Var, str]) -> Statement:
     sizes = sorted(dimension.declared.variables, key=lambda size: size.serial)
-    sources = "; ".join(f"{_literal(size.name)} comes from {known[size]}" for size in sizes)
+    sources = "; ".join(f"{literal(size.name)} comes from {known[size]}" for size in sizes)
     message = (
-        f"argument {_literal(dimension.buffer.name)}: expected dimension {dimension.position} "
-        f"to be {_literal(dimension.declared)} = {{0}}, but got {{1}} ({sources})"
+        f"argument {literal(dimension.buffer.name)}: expected dimension {dimension.position} "
+        f"to be {literal(dimension.declared)} = {{0}}, but got {{1}} ({sources})"
     )
     details = (dimension.declared, dimension.received)
     return Assert(dimension.declared.equal(dimension.received), "ArgumentError", message, details)
 
 
-def _prologue(function: Function, dimensions: list[_Dimension]) -> list[Statement]:
-    free = _free_variables(function)
+def _bindings(
+    function: Function, dimensions: list[_Dimension]
+) -> tuple[list[Statement], Collection[Var]]:
+    """The statements that find the variables and check the arguments, and those variables."""
     statements: list[Statement] = []
     known: dict[Var, str] = {}  # where each variable comes from, ready for a message
     for scalar in function.parameters:
         if isinstance(scalar, Var):
-            known[scalar] = source = f"argument {_literal(scalar.name)}"
+            known[scalar] = source = f"argument {literal(scalar.name)}"
             known[scalar.index] = source  # a parameter brings its twin with it
             if scalar.is_size:
                 # A plain variable, since a size is taken to pass this test.
@@ -100,7 +103,7 @@ def _prologue(function: Function, dimensions: list[_Dimension]) -> list[Statemen
             binding = _solve(dimension, known)
             if binding is not None:
                 size = binding.var
-                source = f"dimension {dimension.position} of {_literal(dimension.buffer.name)}"
+                source = f"dimension {dimension.position} of {literal(dimension.buffer.name)}"
                 known[size] = source
                 if size is dimension.declared:
                     statements.append(binding)
@@ -116,13 +119,38 @@ def _prologue(function: Function, dimensions: list[_Dimension]) -> list[Statemen
         if len(postponed) == len(waiting):
             break
         waiting = postponed
-    if unbound := sorted(free - known.keys(), key=lambda var: var.serial):
+    return statements, known.keys()
+
+
+def _prologue(function: Function, dimensions: list[_Dimension]) -> list[Statement]:
+    statements, known = _bindings(function, dimensions)
+    if unbound := sorted(_free_variables(function).difference(known), key=lambda x: x.serial):
         raise ArgumentError(
             f"the arguments of {function.name} do not determine "
             + ", ".join(var.name for var in unbound),
             "add each such variable to the argument list, or use it as a dimension of an argument",
         )
     return statements
+
+
+def with_requirements(
+    function: Function, requirements: Sequence[Requirement], stretched: Sequence[Tensor]
+) -> Function:
+    """`function`, which first tests the requirements on the sizes that its arguments determine.
+
+    The others concern tensors that it does not read. An extent of a `stretched` input may be 1.
+    """
+    if not requirements:
+        return function
+    _, known = _bindings(function, _dimensions(function))
+    stretching = [to_index(extent) for tensor in stretched for extent in tensor.shape]
+    checks = []
+    for each in requirements:
+        if each.condition.variables.issubset(known):
+            ones = (x.equal(ONE) for x in stretching if x.variables & each.condition.variables)
+            condition = any_of([each.condition, *ones])
+            checks.append(Assert(condition, "ArgumentError", each.message, tuple(each.sizes)))
+    return function.with_body(block([*checks, function.body]))
 
 
 def check_variables(function: Function) -> Function:

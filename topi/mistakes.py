@@ -20,6 +20,7 @@ import numpy as np
 from ..driver.tracing import is_array
 from ..ir.errors import ExpressionError
 from ..ir.expr import Expr
+from ..ir.requirements import requiring
 from ..ir.tensor import Tensor
 
 # By a parameter's annotation: what to call its values, and their types.
@@ -62,12 +63,16 @@ def _is_ours(error: Exception) -> bool:
 
 
 def explaining(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, whose errors start with `name` and list what it was given."""
+    """`function`, whose errors start with `name` and list what it was given.
+
+    Its results keep its rules for symbolic extents, whose breach shows only when a kernel runs.
+    """
+    checked = requiring(function)
 
     @functools.wraps(function)
     def definition(*arguments: Any, **keywords: Any) -> Any:
         try:
-            return function(*arguments, **keywords)
+            return checked(*arguments, **keywords)
         except (ExpressionError, *_SYMPTOMS) as error:
             signature, given = inspect.signature(function), None
             with contextlib.suppress(TypeError):  # then Python's own message is the clearest

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..ir.broadcast import broadcast_shape
+from ..ir.dtype import DType, as_dtype
 from ..ir.errors import ExpressionError, ExpressionValueError
 from ..ir.expr import Expr, IntConst
 from ..ir.operand import Operand
 from ..ir.operators import as_expr, cast
+from ..ir.requirements import exact, require
+from ..ir.semantics import INDEX_LIMIT
 from ..ir.tensor import Tensor
 from .utils import get_const_tuple
 
@@ -30,22 +33,50 @@ def _description(argument: str, value: Any) -> str:
     return f"{argument} has the shapes {shapes}" if shapes else ""
 
 
-def _conflict(first: Any, second: Any) -> bool:
-    return isinstance(first, int) and isinstance(second, int) and first != second
+def _equal(first: Any, second: Any) -> Any:
+    """The condition that two extents are equal. None stands for any."""
+    return first is None or second is None or first is second or exact(first) == exact(second)
+
+
+def greatest_whole(dtype: DType) -> int:
+    """The number up to which `dtype` holds every whole number."""
+    if dtype.is_float:
+        return 1 << {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}[dtype]
+    return dtype.limits[1]
 
 
 class Operands:
     """The tensors that an operator was called with, by the names of its parameters.
 
-    Symbolic extents are taken to be right: a kernel checks its reads when it is called.
+    A rule that fixed extents break is refused at once. With symbolic ones the kernel tests it.
     """
 
     def __init__(self, name: str, /, **tensors: Any):
         self.name, self.tensors = name, tensors
 
-    def refuse(self, reason: str) -> ExpressionValueError:
+    def _described(self, reason: str) -> str:
         shapes = ", ".join(filter(None, map(_description, self.tensors, self.tensors.values())))
-        return ExpressionValueError(f"{self.name}: {reason}" + (f"; {shapes}" if shapes else ""))
+        return f"{self.name}: {reason}" + (f"; {shapes}" if shapes else "")
+
+    def refuse(self, reason: str) -> ExpressionValueError:
+        return ExpressionValueError(self._described(reason))
+
+    def holds(self, condition: Any, reason: str | Callable[[], str]) -> bool:
+        """False if a condition on `exact` extents fails. The kernel tests what is unknown yet."""
+        return require(
+            condition, lambda: self._described(reason if isinstance(reason, str) else reason())
+        )
+
+    def require(self, condition: Any, reason: str) -> None:
+        """Refuse with `reason` unless the condition `holds`."""
+        if not self.holds(condition, reason):
+            raise self.refuse(reason)
+
+    def fits(self, role: str, greatest: Any, dtype: Any) -> None:
+        """Require that `dtype` holds the positions or counts up to `greatest`."""
+        if (limit := greatest_whole(as_dtype(dtype).part.scalar)) < INDEX_LIMIT:
+            reason = f"{role} can reach {greatest}, but {as_dtype(dtype)} counts only to {limit}"
+            self.require(exact(greatest) <= limit, reason)
 
     def shape(self, argument: str, rank: int | None = None) -> tuple[Any, ...]:
         """The shape of a tensor, with its static extents as Python ints."""
@@ -86,9 +117,14 @@ class Operands:
 
     def same_shape(self, role: str, given: Sequence[Any], wanted: Sequence[Any]) -> None:
         """`expect` for a shape that is not simply an argument's."""
-        if len(given) != len(wanted) or any(map(_conflict, given, wanted)):
+
+        def reason() -> str:
             text = str(tuple(wanted)).replace("None", "any")
-            raise self.refuse(f"{role} must have the shape {text}, not {tuple(given)}")
+            return f"{role} must have the shape {text}, not {tuple(given)}"
+
+        conditions = map(_equal, given, wanted)
+        if len(given) != len(wanted) or not all(self.holds(x, reason) for x in conditions):
+            raise self.refuse(reason())
 
     def optional(self, **shapes: Sequence[Any]) -> None:
         """`expect` for each of some arguments, unless it is None."""
@@ -108,25 +144,21 @@ class Operands:
 
     def agree(self, role: str, first: Any, second: Any) -> Any:
         """The extent that two tensors must share."""
-        if _conflict(first, second):
-            raise self.refuse(f"{role} differ: {first} and {second}")
+        self.require(_equal(first, second), f"{role} differ: {first} and {second}")
         return second if isinstance(second, int) else first
 
     def broadcast(self, role: str, *shapes: Sequence[Any]) -> tuple[Any, ...]:
         """The shape that all of `shapes` stretch to."""
         try:
-            return get_const_tuple(broadcast_shape(role, [[*map(as_expr, x)] for x in shapes]))
+            return get_const_tuple(broadcast_shape(self.name, [[*map(as_expr, x)] for x in shapes]))
         except ExpressionError:
             raise self.refuse(f"{role} do not broadcast together") from None
 
     def quotient(self, role: str, extent: Any, argument: str, divisor: Any) -> Any:
         """`extent // divisor`, which must leave no remainder."""
-        if (
-            isinstance(extent, int)
-            and isinstance(divisor, int)
-            and (not divisor or extent % divisor)
-        ):
-            raise self.refuse(f"{argument}, {divisor}, does not divide {role}, {extent}")
+        reason = f"{argument}, {divisor}, does not divide {role}, {extent}"
+        self.require(exact(divisor) != 0, reason)
+        self.require(exact(extent) % exact(divisor) == 0, reason)
         return extent // divisor
 
     def choice(self, argument: str, value: Any, options: Collection[Any]) -> Any:
