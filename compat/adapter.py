@@ -34,7 +34,7 @@ from ..ir.expr import Expr, constant
 from ..ir.tensor import Tensor
 from ..topi.mistakes import SCALARS, explaining
 from ..topi.stages import stage
-from ..topi.utils import ravel_index
+from ..topi.utils import get_const_tuple, ravel_index
 
 Indices: TypeAlias = Tensor
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -46,10 +46,14 @@ _DEFAULT_DTYPES = ("bool", "int32", "float32", "complex128")
 
 
 class Known(NamedTuple):
-    """A number or nested lists of them, and the dtype that they have or would take."""
+    """A number or nested lists of them, and the dtype that they have or would take.
+
+    Lists cannot show the extents that follow an empty one, so the shape comes with them.
+    """
 
     value: Any
     dtype: str
+    shape: tuple[int, ...]
 
 
 def _refuse(name: str, reason: str, remedy: str | None = None) -> ArgumentError:
@@ -181,8 +185,9 @@ class _Parameters:
                 else:
                     given[role] = _operand(self.name, role, value, like)
             elif self.kinds[role] == "Known":
-                dtype = _numpy_dtype(_operand(self.name, role, value))
-                given[role] = Known(_plain(self.name, role, value), dtype.name)
+                plain, operand = _plain(self.name, role, value), _operand(self.name, role, value)
+                shape = get_const_tuple(getattr(operand, "shape", ()))
+                given[role] = Known(plain, _numpy_dtype(operand).name, shape)
             else:
                 given[role] = _plain(self.name, role, value)
                 wanted, types = SCALARS.get(self.kinds[role], ("", object))

@@ -35,8 +35,9 @@ def _sides(name: str, role: str, pairs: Any, count: int) -> tuple[list[Any], lis
 
 
 @op()
-def Const(value: Any, dtype: Any) -> Tensor:
-    return constant_tensor("Const", np.asarray(value, as_dtype(dtype).numpy))
+def Const(value: Known, dtype: Any) -> Tensor:
+    array = np.asarray(value.value, as_dtype(dtype).numpy)
+    return constant_tensor("Const", array.reshape(value.shape))
 
 
 @op()
