@@ -9,6 +9,7 @@ from .. import te
 from ..ir import operators
 from ..ir.dtype import FLOAT64
 from ..ir.expr import Expr, Var
+from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from .operands import Operands
 from .signal import transform_real_rows
@@ -72,8 +73,8 @@ def mfcc(
     shape, rate = operands.floats("power"), operands.scalar("sample_rate", FLOAT64)
     bands, count = operands.count("bands", bands), operands.count("coefficients", coefficients)
     low, high = operands.constants("lowest and highest", (lowest, highest), 2)
-    if not shape or (isinstance(shape[-1], int) and shape[-1] < 2):
-        raise operands.refuse("the last dimension must hold two or more frequencies")
+    has_two = bool(shape) and exact(shape[-1]) >= 2
+    operands.require(has_two, "the last dimension must hold two or more frequencies")
     if not 0 <= low < high or count > bands:
         raise operands.refuse("it needs 0 <= lowest < highest, and no more coefficients than bands")
     *batch, bins = shape

@@ -7,6 +7,7 @@ from typing import Any
 from .. import te
 from ..ir.expr import Expr, Var
 from ..ir.operators import select, zero
+from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from .operands import Operands, listed
 from .stages import picked, stage, widened
@@ -26,10 +27,9 @@ def matrix_diag_part(
     if len(operands.shape("data")) < 2 or len(band) not in (1, 2) or band[0] > band[-1]:
         raise operands.refuse(f"it needs matrices, and an offset or a pair (low, high), not {k}")
     (*batch, rows, columns), low, high = operands.shape("data"), band[0], band[-1]
-    if (low < 0 and isinstance(rows, int) and -low >= rows) or (
-        high > 0 and isinstance(columns, int) and high >= columns
-    ):
-        raise operands.refuse(f"the diagonals {k} lie outside the matrices")
+    for reach, extent in ((-low, rows), (high, columns)):
+        is_inside = reach <= 0 or reach < exact(extent)
+        operands.require(is_inside, f"the diagonals {k} lie outside the matrices")
     longest = te.min(rows + min(high, 0), columns - max(low, 0))
     above, below = (int(side == "RIGHT") for side in align.split("_"))
     fill = operands.scalar("padding", data.dtype)

@@ -9,24 +9,24 @@ from typing import Any
 from .. import te
 from ..ir import operators
 from ..ir.broadcast import broadcast_element
-from ..ir.errors import ExpressionValueError
 from ..ir.expr import Expr, constant
+from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from ..te import tir
 from . import tag
 from .operands import Operands, listed
 from .stages import elementwise, stage, widened
-from .utils import get_const_tuple
+from .utils import equal_const_int, get_const_tuple
 
 
 def broadcast_to(data: Tensor, shape: Any) -> Tensor:
     """`data` stretched to `shape`."""
-    own, target = Operands("broadcast_to", data=data).shape("data"), get_const_tuple(listed(shape))
-    if len(own) > len(target) or any(
-        isinstance(mine, int) and isinstance(wanted, int) and mine not in (1, wanted)
-        for mine, wanted in zip(own[::-1], target[::-1], strict=False)
-    ):
-        raise ExpressionValueError(f"broadcast_to: the shape {own} does not stretch to {target}")
+    operands = Operands("broadcast_to", data=data)
+    own, target = operands.shape("data"), get_const_tuple(listed(shape))
+    reason = f"the shape {own} does not stretch to {target}"
+    operands.require(len(own) <= len(target), reason)
+    for mine, wanted in zip(own[::-1], target[::-1], strict=False):
+        operands.require(equal_const_int(mine, 1) or exact(mine) == exact(wanted), reason)
     return stage(target, partial(broadcast_element, data), "T_broadcast_to", tag.BROADCAST)
 
 

@@ -11,10 +11,12 @@ from ..ir import operators
 from ..ir.dtype import FLOAT64, INT32, INT64, as_dtype
 from ..ir.errors import ExpressionValueError
 from ..ir.expr import Const, Expr, Var
+from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from . import tag
 from .operands import Operands, listed
 from .stages import picked, stage
+from .summation import count_of
 from .utils import prod
 
 
@@ -42,13 +44,26 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = "float32") 
     constants = [each.value for each in (first, last, stride) if isinstance(each, Const)]
     if (isinstance(stride, Const) and not stride.value) or not all(map(math.isfinite, constants)):
         raise ExpressionValueError(f"arange cannot go from {first} to {last} in steps of {stride}")
-    if is_whole:
+    is_symbolic = is_whole and len(constants) < 3
+    if is_symbolic:
         first, last, stride = map(operators.as_expr, given)
-        if len(constants) == 3:
-            first, last, stride = (each.astype(INT64) for each in (first, last, stride))
     count = -((first - last) // stride) if is_whole else te.ceil((last - first) / stride)
     length = te.max(count, 0)
-    length = int(length) if isinstance(length, Const) else length.astype(INT32)
+    if isinstance(length, Const):
+        length = int(length)
+    elif not is_whole:
+        length = length.astype(INT64)
+    operands = Operands("arange")
+    if is_whole:
+        start, step = exact(first), exact(stride)
+        operands.require(step != 0, f"it cannot go from {first} to {last} in steps of 0")
+    if is_whole and as_dtype(dtype).is_integer and as_dtype(dtype).bits < 64:
+        least, greatest = as_dtype(dtype).limits
+        for end in (start, start + (exact(length) - 1) * step):
+            fits = (exact(length) == 0) | ((least <= end) & (end <= greatest))
+            operands.require(fits, f"{dtype} cannot hold the values from {first} to {last}")
+    if is_symbolic and as_dtype(dtype) is not INT32:
+        return stage([length], lambda i: (start + exact(i[0]) * step).astype(dtype), "T_arange")
     # Narrower arithmetic is faster, and serves where no value can leave it.
     if is_whole and len(constants) == 3 and max(map(abs, constants)) <= INT32.limits[1]:
         first, stride = first.astype(INT32), stride.astype(INT32)
@@ -95,17 +110,19 @@ def one_hot(
 
 def shape(array: Tensor, dtype: Any = "int32") -> Tensor:
     """The extents of `array`, as a vector."""
-    extents = [
-        operators.cast(extent, dtype) for extent in Operands("shape", array=array).shape("array")
-    ]
+    operands = Operands("shape", array=array)
+    for extent in operands.shape("array"):
+        if not as_dtype(dtype).is_float:
+            operands.fits("an extent", extent, dtype)
+    extents = [operators.cast(exact(extent), dtype) for extent in array.shape]
     options = extents or [operators.zero(as_dtype(dtype))]
     return stage([len(extents)], lambda i: picked(i[0], options), "T_shape")
 
 
 def ndarray_size(array: Tensor, dtype: Any = "int32") -> Tensor:
     """The number of elements of `array`, as a tensor of rank 0."""
-    size = prod(
-        operators.cast(extent, INT64)
-        for extent in Operands("ndarray_size", array=array).shape("array")
-    )
+    operands = Operands("ndarray_size", array=array)
+    size = count_of(operands.shape("array"))
+    if not as_dtype(dtype).is_float:
+        operands.fits("the size", size, dtype)
     return stage([], lambda _: operators.cast(size, dtype), "T_ndarray_size")

@@ -14,10 +14,13 @@ from .. import te
 from ..ir import operators
 from ..ir.errors import ExpressionValueError
 from ..ir.expr import Expr, Var
+from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from . import nn
 from .operands import Operands, listed
 from .stages import accumulator, narrowed, stage
+from .summation import count_of, is_long_product, reduce_over
+from .transform import transpose
 from .utils import equal_const_int, get_const_int, get_const_tuple
 
 # What a symbolic extent counts as, when choosing the order of the products.
@@ -40,32 +43,44 @@ def _fold(
     labels = dict.fromkeys(label for term in terms for label in term.labels)
     summed = {x: te.reduce_axis((0, extents[x]), f"k_{x}") for x in labels if x not in kept}
 
-    def element(indices: list[Var]) -> Any:
-        index = {**dict(zip(kept, indices, strict=True)), **summed}
-
+    def product(index: Mapping[Any, Any]) -> Any:
         def read(term: _Term) -> Expr:
             pairs = zip(term.labels, term.tensor.shape, strict=True)
             return term.tensor([0 if equal_const_int(n, 1) else index[x] for x, n in pairs])
 
-        value = reduce(te.multiply, (read(term).astype(dtype) for term in terms))
+        return reduce(te.multiply, (read(term).astype(dtype) for term in terms))
+
+    def element(indices: list[Var]) -> Any:
+        value = product({**dict(zip(kept, indices, strict=True)), **summed})
         return te.sum(value, axis=list(summed.values())) if summed else value
 
+    reuses = all(set(kept).difference(term.labels) for term in terms)
+    if is_long_product(count_of([extents[x] for x in summed]), reuses):
+        # The labels of the largest term keep their order, since blocks follow the last one.
+        order = [*dict.fromkeys([*max((x.labels for x in terms), key=len), *labels])]
+        total = reduce_over(
+            f"T_{name}",
+            [extents[x] for x in order],
+            [order.index(x) for x in summed],
+            lambda i, k: te.sum(product(dict(zip(order, i, strict=True))), k),
+        )
+        left = [x for x in order if x in kept]
+        return _Term(total if left == [*kept] else transpose(total, [*map(left.index, kept)]), kept)
     return _Term(stage([extents[label] for label in kept], element, f"T_{name}", name), kept)
 
 
 def _contract(name: str, terms: list[_Term], result: Sequence[Hashable]) -> Tensor:
     """Multiplies two terms at a time, the pair with the least work first."""
     extents: dict[Hashable, Any] = {}
+    shapes = " and ".join(str(get_const_tuple(each.tensor.shape)) for each in terms)
     for term in terms:
         for label, extent in zip(term.labels, get_const_tuple(term.tensor.shape), strict=True):
             known = extents.setdefault(label, extent)
+            if not (equal_const_int(known, 1) or equal_const_int(extent, 1)):
+                reason = f"the shapes {shapes} give {label!r} the extents {known} and {extent}"
+                Operands(name).require(exact(known) == exact(extent), reason)
             if equal_const_int(known, 1) or not (isinstance(known, int) or extent == 1):
                 extents[label] = extent
-            elif isinstance(extent, int) and extent != 1 and known != extent:
-                shapes = " and ".join(str(get_const_tuple(each.tensor.shape)) for each in terms)
-                raise ExpressionValueError(
-                    f"{name}: the shapes {shapes} give {label!r} the extents {known} and {extent}"
-                )
     dtype = reduce(operators.common_dtype, (term.tensor.dtype for term in terms))
 
     def work(pair: Sequence[int]) -> int:

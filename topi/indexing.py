@@ -11,10 +11,12 @@ from ..ir.broadcast import broadcast_element, broadcast_shape
 from ..ir.dtype import INT32, INT64
 from ..ir.errors import ExpressionValueError
 from ..ir.expr import Expr, Var
+from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from . import utils
 from .operands import Operands, listed
 from .stages import clamped, picked, stage
+from .summation import count_of
 from .transform import reshape
 
 
@@ -44,14 +46,12 @@ def leading_count(name: str, indices: Tensor, shape: Sequence[Any]) -> int:
 
 def fits_within(name: str, indices: Tensor, shape: Sequence[Any], axis: int) -> tuple[Any, ...]:
     """The shape of `indices`, which may exceed `shape` only along `axis`."""
-    extents = Operands(name, indices=indices).integers("indices")
-    if len(extents) != len(shape) or any(
-        position != axis and isinstance(own, int) and isinstance(limit, int) and own > limit
-        for position, (own, limit) in enumerate(zip(extents, shape, strict=True))
-    ):
-        raise ExpressionValueError(
-            f"{name}: apart from axis {axis}, indices of shape {extents} must fit in {tuple(shape)}"
-        )
+    operands = Operands(name, indices=indices)
+    extents = operands.integers("indices")
+    reason = f"apart from axis {axis}, indices of shape {extents} must fit in {tuple(shape)}"
+    operands.require(len(extents) == len(shape), reason)
+    for position, (own, limit) in enumerate(zip(extents, shape, strict=True)):
+        operands.require(position == axis or exact(own) <= exact(limit), reason)
     return extents
 
 
@@ -84,7 +84,7 @@ def take(
         if mode == "clip":
             position = clamped(position, shape[at])
         elif mode == "wrap":
-            position %= shape[at]
+            position %= count_of([shape[at]])
         return a(*i[:at], position, *i[after:])
 
     return stage([*shape[:at], *extents[shared:], *shape[at + 1 :]], element, "T_take")
@@ -157,13 +157,17 @@ def unravel_index(indices: Tensor, shape: Any) -> Tensor:
         (rank,) = operands.integers("shape", 1)
         shape = [shape[axis] for axis in range(utils.get_const_int(rank))]
     sizes = [operators.cast(each, INT64) for each in listed(shape)]
-    unsigned = "uint64" if indices.dtype.bits == 64 else "uint32"
+    is_narrow = indices.dtype.limits[1] <= INT32.limits[1]
+    unsigned = "uint32" if is_narrow else "uint64"
+    # An extent beyond every position gives the same coordinates as any other such extent.
+    radices = [(te.min(x, 1 << 31) if is_narrow else x).astype(unsigned) for x in sizes]
 
     def element(i: list[Var]) -> Expr:
         last = utils.prod(sizes) - 1
         # Unsigned, a division needs no corrections.
-        position = te.max(te.min(indices(i[1:]).astype(INT64), last), 0).astype(unsigned)
-        digits = utils.unravel_index(position, [each.astype(unsigned) for each in sizes])
+        given = as_position(indices(i[1:])).astype(INT64)
+        position = te.max(te.min(given, last), 0).astype(unsigned)
+        digits = utils.unravel_index(position, radices)
         return picked(i[0], digits or [position], "if_then_else").astype(indices.dtype)
 
     return stage([len(sizes), *extents], element, "T_unravel_index")

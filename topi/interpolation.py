@@ -8,9 +8,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .. import te
-from ..ir.dtype import FLOAT32, FLOAT64, DType
+from ..ir.dtype import FLOAT32, FLOAT64, DType, as_dtype
 from ..ir.expr import Expr
 from ..ir.operators import cast, select
+from ..ir.requirements import exact
+from .integers import saturated
+from .operands import Operands
 from .stages import accumulator, clamped
 
 # The elements that a coordinate takes along one dimension: an index and a weight for each.
@@ -22,11 +25,32 @@ _FARTHEST = 2**30
 
 def working_dtype(dtype: DType) -> DType:
     """The float that values of `dtype` are interpolated in."""
-    return accumulator(dtype) if dtype.is_float else FLOAT32
+    if dtype.is_float:
+        return accumulator(dtype)
+    return FLOAT32 if dtype.bits <= 16 else FLOAT64
+
+
+def converted(value: Expr, dtype: Any) -> Expr:
+    """An interpolated value in `dtype`. An integer is the nearest that the dtype has."""
+    return saturated(value, dtype) if as_dtype(dtype).is_integer else value.astype(dtype)
+
+
+def check_pixels(operands: Operands, extent: Any, unless: Any = False) -> None:
+    """Require that a dimension has a pixel to take, and none that `as_index` cannot reach."""
+    operands.require((exact(extent) > 0) | unless, "data has no pixel to take")
+    operands.require(exact(extent) < _FARTHEST, f"an extent must be less than {_FARTHEST}")
 
 
 def added(terms: Iterable[Expr]) -> Expr:
     return functools.reduce(operator.add, terms)
+
+
+def weighted(pairs: Sequence[tuple[Expr, Expr]]) -> Expr:
+    """The sum of the products of some pairs."""
+    total = pairs[0][0] * pairs[0][1]
+    for value, weight in pairs[1:]:
+        total = te.fma(value, weight, total) if total.dtype.is_float else value * weight + total
+    return total
 
 
 def within(index: Any, extent: Any) -> Expr:
@@ -43,11 +67,6 @@ def rounded_away(value: Expr) -> Expr:
     """The nearest whole number, with ties away from zero as in C."""
     whole = te.trunc(value)
     return select(te.abs(value - whole) >= 0.5, whole + select(value < 0, -1, 1), whole)
-
-
-def unfused_product(left: Expr, right: Expr) -> Expr:
-    """A float32 product that is rounded before anything is added to it."""
-    return (left.astype(FLOAT64) * right.astype(FLOAT64)).astype(left.dtype)
 
 
 def linear_taps(coordinate: Expr) -> Taps:
@@ -80,6 +99,6 @@ def interpolated(read: Callable[[list[Expr]], Expr], taps: Sequence[Taps]) -> Ex
     def along(indices: list[Expr]) -> Expr:
         if len(indices) == len(taps):
             return read(indices)
-        return added(along([*indices, index]) * weight for index, weight in taps[len(indices)])
+        return weighted([(along([*indices, index]), x) for index, x in taps[len(indices)]])
 
     return along([])

@@ -6,10 +6,11 @@ from typing import Any
 
 from .. import te
 from ..ir import operators
-from ..ir.dtype import INT32
+from ..ir.dtype import INT32, INT64
 from ..ir.errors import ExpressionValueError
 from ..ir.expr import Expr, Var
 from ..ir.tensor import Tensor
+from .integers import saturated
 from .operands import Operands, listed
 from .stages import clamped, stage
 from .utils import get_const_int, get_const_tuple
@@ -27,7 +28,8 @@ def trilu(data: Tensor, k: Any, upper: Any) -> Tensor:
 
     The triangle ends with the diagonal `k` above the main one. `k` may be a tensor of one element.
     """
-    shape, offset = _matrices("trilu", data), Operands("trilu", data=data, k=k).scalar("k", INT32)
+    shape, operands = _matrices("trilu", data), Operands("trilu", data=data, k=k)
+    offset = saturated(operands.scalar("k", INT64), INT32)
 
     def element(i: list[Var]) -> Expr:
         is_kept = i[-1] - i[-2] >= offset if upper else i[-1] - i[-2] <= offset
@@ -81,11 +83,14 @@ def sequence_mask(data: Tensor, valid_length: Tensor, mask_value: Any = 0, axis:
     shape, at = _matrices(name, data), operands.choice("axis", get_const_int(axis), (0, 1))
     operands.expect("valid_length", [shape[1 - at]])
     fill = operands.scalar("mask_value", data.dtype)
-    return stage(
-        shape,
-        lambda i: operators.select(i[at] < valid_length[i[1 - at]], data(i), fill),
-        f"T_{name}",
-    )
+
+    def element(i: list[Var]) -> Expr:
+        length = valid_length[i[1 - at]]
+        if length.dtype.is_float:  # which may not tell neighbouring positions apart
+            length = te.ceil(length).astype(i[at].dtype)
+        return operators.select(i[at] < length, data(i), fill)
+
+    return stage(shape, element, f"T_{name}")
 
 
 def reverse_sequence(

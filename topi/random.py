@@ -16,8 +16,9 @@ from typing import Any
 from .. import te
 from ..ir import operators
 from ..ir.dtype import FLOAT32, FLOAT64, INT32, UINT64, as_dtype
-from ..ir.errors import ExpressionError, ExpressionValueError
+from ..ir.errors import ExpressionError
 from ..ir.expr import Expr, Var, constant
+from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from .operands import Operands, listed
 from .scan import cumsum
@@ -161,9 +162,9 @@ def multinomial(gen: Tensor, probs: Tensor, num_samples: Any) -> list[Tensor]:
 
     The last dimension of `probs` holds weights, which need not sum to 1. Negative ones count as 0.
     """
-    shape = Operands("multinomial", gen=gen, probs=probs).floats("probs")
-    if not shape or shape[-1] == 0:
-        raise ExpressionValueError(f"multinomial: probs of shape {shape} has no classes")
+    operands = Operands("multinomial", gen=gen, probs=probs)
+    shape = operands.floats("probs")
+    operands.require(bool(shape) and exact(shape[-1]) > 0, f"probs of shape {shape} has no classes")
     dtype = FLOAT64 if probs.dtype is FLOAT64 else FLOAT32
     weights = stage(shape, lambda i: te.max(probs(i).astype(FLOAT64), 0), "multinomial_weights")
     totals = cumsum(weights, -1)

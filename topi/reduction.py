@@ -12,12 +12,14 @@ from ..ir import operators
 from ..ir.complex_tensor import ComplexTensor
 from ..ir.dtype import BOOL, INT32, INT64, DType
 from ..ir.errors import ExpressionValueError
-from ..ir.expr import Expr, Var, constant
+from ..ir.expr import Expr, constant
+from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from . import tag, utils
 from .broadcast import truth
 from .operands import Operands, listed
 from .stages import narrowed, stage, widened
+from .summation import count_of, reduce_over
 from .transform import reshape
 
 product = te.comm_reducer(lambda x, y: x * y, lambda dtype: constant(dtype, 1), "prod")
@@ -26,25 +28,6 @@ _complex_product = te.comm_reducer(
     lambda real, imag: (constant(real, 1), constant(imag, 0)),
     "prod",
 )
-
-
-def reduce_over(
-    name: str,
-    shape: Sequence[Any],
-    axes: Sequence[int],
-    fold: Callable[[list[Any], list[Any]], Any],
-    keepdims: bool = False,
-    op_tag: str = tag.COMM_REDUCE,
-) -> Any:
-    """The stage whose body is `fold(indices in shape, reduce axes)`."""
-    folded = {axis: te.reduce_axis((0, shape[axis]), f"k{axis}") for axis in sorted(axes)}
-    kept = [axis for axis in range(len(shape)) if keepdims or axis not in folded]
-
-    def element(indices: list[Var]) -> Any:
-        index = {**dict(zip(kept, indices, strict=True)), **folded}
-        return fold([index[axis] for axis in range(len(shape))], list(folded.values()))
-
-    return stage([1 if axis in folded else shape[axis] for axis in kept], element, name, op_tag)
 
 
 def _reduce(
@@ -74,18 +57,27 @@ def sum(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
 
 def collapse_sum(data: Tensor, target_shape: Any) -> Tensor:
     """`data` summed down to `target_shape`: the reverse of broadcasting from that shape."""
-    shape = Operands("collapse_sum", data=data).shape("data")
+    operands = Operands("collapse_sum", data=data)
+    shape = operands.shape("data")
     target = utils.get_const_tuple(listed(target_shape))
     unmatched, axes = list(target), []
+    reason = f"the shape {shape} does not sum to {target}"
+
+    def is_kept(wanted: Any, own: Any) -> bool:
+        """As in broadcasting, a symbolic extent must equal its counterpart unless that is 1."""
+        if utils.equal_const_int(wanted, 1) or utils.equal_const_int(own, 1):
+            return isinstance(wanted, int) and isinstance(own, int) and wanted == own
+        return operands.holds(exact(wanted) == exact(own), reason)
+
     for axis in reversed(range(len(shape))):
-        if unmatched and unmatched[-1] == shape[axis]:
+        if unmatched and is_kept(unmatched[-1], shape[axis]):
             unmatched.pop()
             continue
         axes.append(axis)
         if unmatched and utils.equal_const_int(unmatched[-1], 1):
             unmatched.pop()
     if not builtins.all(utils.equal_const_int(extent, 1) for extent in unmatched):
-        raise ExpressionValueError(f"collapse_sum: the shape {shape} does not sum to {target}")
+        raise ExpressionValueError(f"collapse_sum: {reason}")
     return reshape(sum(data, axes), target)
 
 
@@ -156,10 +148,10 @@ def _position(name: str, data: Tensor, axis: Any, keepdims: bool, select_last: b
     shape = operands.shape("data")
     axes = sorted(operands.axes("axis", axis, len(shape)))
     extents = [shape[each] for each in axes]
-    count = utils.prod(extents)
-    if utils.equal_const_int(count, 0):
-        raise operands.refuse(f"{data.name!r} has no elements along the axes {axes}")
+    count = count_of(extents)
+    operands.require(count != 0, f"{data.name!r} has no elements along the axes {axes}")
     dtype = INT64 if isinstance(count, int) and count > INT32.limits[1] else INT32
+    operands.fits("a position", count - 1, dtype)
 
     def position(folded: list[Any]) -> Expr:
         return operators.cast(utils.ravel_index([k.astype(dtype) for k in folded], extents), dtype)

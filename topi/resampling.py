@@ -9,20 +9,22 @@ from .. import te
 from ..ir.dtype import FLOAT32, FLOAT64, DType
 from ..ir.expr import Expr, Var
 from ..ir.operators import all_of, cast, select
+from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from .dimensions import replaced
 from .interpolation import (
     added,
     as_index,
+    check_pixels,
+    converted,
     cubic_taps,
     linear_taps,
-    unfused_product,
+    weighted,
     within,
     working_dtype,
 )
 from .operands import Operands, listed
 from .stages import clamped, picked, stage
-from .utils import equal_const_int
 
 _MODES = (
     "half_pixel",
@@ -83,7 +85,7 @@ def _single_coordinate(mode: str, index: Var, extent: Any, size: Any) -> Expr:
     """The position as TensorFlow finds it. Its rounding decides which pixel is nearest."""
     x, old, new = (cast(each, FLOAT32) for each in (index, extent, size))
     scale = (old - 1) / te.max(new - 1, 1) if mode == "align_corners" else old / new
-    moved = unfused_product(x + 0.5 if "half_pixel" in mode else x, scale)
+    moved = (x + 0.5 if "half_pixel" in mode else x) * scale
     return (moved - 0.5 if mode == "half_pixel" else moved).astype(FLOAT64)
 
 
@@ -136,7 +138,7 @@ def _along(
         ]
         if count == 1:
             return values[0]
-        return added(value.astype(dtype) * weights(n, at) for n, value in enumerate(values))
+        return weighted([(x.astype(dtype), weights(n, at)) for n, x in enumerate(values)])
 
     return stage(replaced(data.shape, {axis: size}), element, name)
 
@@ -155,8 +157,8 @@ def resample(
         operands.expect("data", replaced(wanted, dict.fromkeys(axes)))
         size = [wanted[axis] for axis in axes]
     sizes = dict(zip(axes, operands.sizes("size", size, len(axes)), strict=True))
-    if any(equal_const_int(shape[x], 0) and not equal_const_int(y, 0) for x, y in sizes.items()):
-        raise operands.refuse("data has no pixel to take")
+    for axis, extent in sizes.items():
+        check_pixels(operands, shape[axis], unless=exact(extent) == 0)
     is_cropped = how.mode == "tf_crop_and_resize"
     spans = _spans(operands, how.roi, len(axes)) if is_cropped else [[]] * len(axes)
 
@@ -178,11 +180,11 @@ def resample(
     dtype = data.dtype if how.dtype is None else how.dtype
 
     def element(indices: list[Var]) -> Expr:
-        value: Expr = result(indices).astype(dtype)
+        value = converted(result(indices), dtype)
         if not is_cropped:
             return value
         points = {axis: coordinate(axis, indices[axis]) for axis in axes}
         inside = all_of((x >= 0) & (x <= shape[axis] - 1) for axis, x in points.items())
-        return select(inside, value, cast(how.extrapolation, dtype))
+        return select(inside, value, converted(cast(how.extrapolation, FLOAT64), dtype))
 
     return stage(result.shape, element, "resize")

@@ -14,6 +14,7 @@ from ..ir.expr import Expr, Var
 from ..ir.tensor import Tensor
 from .operands import Operands
 from .stages import accumulator, narrowed, stage
+from .summation import running_dtype
 from .transform import reshape
 from .utils import prod
 
@@ -33,6 +34,20 @@ def scanop(
     must ignore. Without an `axis`, `data` is flattened first.
     The result has `dtype`, by default that of `data`; 16-bit floats accumulate in float32.
     """
+    return running_fold(data, binop, identity_value, op_name, axis, dtype, exclusive, False)
+
+
+def running_fold(
+    data: Tensor,
+    binop: Callable[[Expr, Expr], Any],
+    identity_value: Any,
+    op_name: str,
+    axis: int | None,
+    dtype: Any,
+    exclusive: Any,
+    is_sum: bool,
+) -> Tensor:
+    """`scanop`. A long fold that `is_sum` runs in float64, so that late terms still count."""
     operands = Operands(op_name, data=data)
     shape = operands.shape("data")
     if not callable(binop):
@@ -42,7 +57,8 @@ def scanop(
         data, axis = data if data.ndim == 1 else reshape(data, shape), 0
     at = operands.axis("axis", axis, len(shape))
     result = as_dtype(dtype or data.dtype)
-    running, others = accumulator(result), [*shape[:at], *shape[at + 1 :]]
+    running = running_dtype(result, shape[at]) if is_sum else accumulator(result)
+    others = [*shape[:at], *shape[at + 1 :]]
     # An axis that may be empty gets a first row for the total of nothing.
     is_filled = isinstance(shape[at], int) and shape[at] > 0
     lag = 0 if is_filled and not exclusive else 1
@@ -83,7 +99,7 @@ def cumsum(
 
     With `exclusive`, each element is left out of its own sum.
     """
-    return scanop(data, te.add, 0, "cumsum", axis, dtype, exclusive)
+    return running_fold(data, te.add, 0, "cumsum", axis, dtype, exclusive, is_sum=True)
 
 
 def cumprod(

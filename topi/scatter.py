@@ -7,32 +7,41 @@ out of range raises BoundsError.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from .. import te
+from ..ir.dtype import INT32
 from ..ir.errors import ExpressionValueError
+from ..ir.expr import Expr
+from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from .indexing import fits_within, from_either_end, leading_count
 from .operands import Operands, listed
 from .reduction import product
 from .stages import by_parts, narrowed, stage, widened
+from .summation import IntegerMean, count_of, running_dtype
 
 _REDUCERS = {"update": None, "add": te.sum, "mul": product, "min": te.min, "max": te.max}
 
 
 def _scattered(
-    name: str, data: Tensor, domain: Any, index: Callable[..., Any], updates: Tensor, mode: str
+    name: str,
+    data: Tensor,
+    index: Callable[..., Any],
+    updates: Tensor,
+    domain: Any,
+    mode: str,
+    prepare: Callable[[Expr], Expr],
 ) -> Tensor:
-    """`data` with the updates folded in, still in the dtype that accumulates them."""
+    """`data` with the updates folded in, after `prepare` on the elements of both."""
     if data.dtype.is_complex and mode in ("update", "add"):
-        return by_parts(lambda x, y: _scattered(name, x, domain, index, y, mode), data, updates)
+        return by_parts(
+            lambda x, y: _scattered(name, x, index, y, domain, mode, prepare), data, updates
+        )
 
     def held(value: Any) -> Any:
-        return (
-            widened(value.astype(data.dtype))
-            if mode in ("add", "mul")
-            else value.astype(data.dtype)
-        )
+        return prepare(value.astype(data.dtype))
 
     result: Tensor = te.scatter(
         data.shape,
@@ -45,6 +54,13 @@ def _scattered(
         tag=name,
     )
     return result
+
+
+def _accumulating(mode: str, most: Any) -> Callable[[Expr], Expr]:
+    """What converts an element to the dtype in which `most` updates can be folded into it."""
+    if mode == "add":
+        return lambda value: value.astype(running_dtype(value.dtype, most))
+    return widened if mode == "mul" else lambda value: value
 
 
 def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str) -> Tensor:
@@ -64,7 +80,8 @@ def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str) -> Ten
     def index(*point: Any) -> list[Any]:
         return [*(indices(n, *point[: len(extents)]) for n in range(count)), *point[len(extents) :]]
 
-    return narrowed(_scattered("scatter_nd", data, domain, index, updates, mode), data.dtype)
+    held = _accumulating(mode, count_of(extents))
+    return narrowed(_scattered("scatter_nd", data, index, updates, domain, mode, held), data.dtype)
 
 
 def scatter_elements(
@@ -87,12 +104,17 @@ def scatter_elements(
     def index(*point: Any) -> list[Any]:
         return [*point[:at], from_either_end(indices(*point), shape[at]), *point[at + 1 :]]
 
+    mode, most = "add" if reduction == "mean" else reduction, exact(domain[at])
+    folded = partial(_scattered, name, data, index, updates, domain, mode)
     if reduction != "mean":
-        return narrowed(_scattered(name, data, domain, index, updates, reduction), data.dtype)
-    totals = _scattered(name, data, domain, index, updates, "add")
+        return narrowed(folded(_accumulating(mode, most)), data.dtype)
+    operands.fits("a count", most + 1, INT32)
     counts = te.scatter(shape, domain, index, 1, te.sum, 1, name=f"{name}_count")
-    divide = te.div if data.dtype.is_float else te.floordiv
-    return stage(shape, lambda i: divide(totals(i), counts(i)).astype(data.dtype), f"T_{name}_mean")
+    if not data.dtype.part.is_float:
+        means = IntegerMean(operands, data.dtype, most + 1, folded)
+        return stage(shape, lambda i: means(i, counts(i), rounds_down=True), f"T_{name}_mean")
+    totals = folded(_accumulating(mode, most))
+    return stage(shape, lambda i: te.div(totals(i), counts(i)).astype(data.dtype), f"T_{name}_mean")
 
 
 def sparse_to_dense(
@@ -134,7 +156,9 @@ def sparse_to_dense(
 
 def invert_permutation(data: Tensor) -> Tensor:
     """The vector that has i at `data[i]`. An element out of range raises BoundsError."""
-    shape = Operands("invert_permutation", data=data).integers("data", 1)
+    operands = Operands("invert_permutation", data=data)
+    shape = operands.integers("data", 1)
+    operands.fits("a position", shape[0] - 1, data.dtype)
     inverse: Tensor = te.scatter(
         shape, shape, data, lambda i: i.astype(data.dtype), name="T_invert_permutation"
     )

@@ -16,6 +16,7 @@ from .operands import Operands, listed
 from .scan import cumsum
 from .sort import argsort, ordering_key
 from .stages import clamped, picked, stage
+from .summation import count_of
 from .utils import get_const_tuple, prod, unravel_index
 
 # Searches that advance together, so that their loads overlap.
@@ -30,7 +31,9 @@ def unique(data: Tensor, is_sorted: Any = True, return_counts: Any = False) -> l
     their number, elements and counts are 0 and positions are the length of `data`. All NaNs count
     as one element.
     """
-    (length,) = shape = Operands("unique", data=data).shape("data", 1)
+    operands = Operands("unique", data=data)
+    (length,) = shape = operands.shape("data", 1)
+    operands.fits("a count", length, INT32)
     order = argsort(data, dtype=INT32)
     keys = stage(shape, lambda i: ordering_key(data[order(i)]), "unique_keys")
 
@@ -72,8 +75,9 @@ def argwhere(output_shape: Any, condition: Tensor) -> Tensor:
     operands = Operands("argwhere", condition=condition)
     shape = operands.shape("condition")
     result = get_const_tuple(listed(getattr(output_shape, "shape", output_shape)))
-    operands.same_shape("the result", result, [result[0] if result else "capacity", len(shape)])
+    operands.same_shape("the result", result, [result[0] if result else None, len(shape)])
     size = prod(shape)
+    operands.fits("a position", count_of(shape) - 1, INT32)
 
     def statements(ins: Any, outs: Any) -> Any:
         builder = tir.ir_builder.create()
@@ -114,9 +118,11 @@ def searchsorted(
         raise operands.refuse("sorted_sequence needs a dimension to search along")
     *batch, length = shape
     if batch:
-        operands.same_shape("values", extents, [*batch, extents[-1] if extents else "n"])
+        operands.same_shape("values", extents, [*batch, None])
     rows, count = prod(batch), prod(extents[len(batch) :])
     position = operators.as_expr(length).dtype
+    for dtype in (position, out_dtype):
+        operands.fits("a place", length, dtype)
     steps = bit_length(length)
 
     def precedes(element: Expr, value: Expr) -> Expr:

@@ -16,6 +16,7 @@ from ..ir.tensor import Tensor
 from .operands import Operands
 from .reduction import product
 from .stages import by_parts, narrowed, stage, widened
+from .summation import IntegerMean, count_of, running_dtype
 
 __all__ = ["max", "mean", "min", "prod", "sizes", "sqrt_n", "sum"]
 
@@ -43,14 +44,23 @@ def _fold(name: str, data: Tensor, ids: Tensor, count: Any, reducer: Any, prepar
 
 def sizes(ids: Tensor, count: Any) -> Tensor:
     """How many slices each segment has, as int32."""
-    shape = Operands("segment.sizes", ids=ids).integers("ids")
+    operands = Operands("segment.sizes", ids=ids)
+    shape = operands.integers("ids")
+    operands.fits("a size", count_of(shape), INT32)
     ones = stage(shape, lambda _: te.const(1, INT32), "ones")
     return _fold("segment_sizes", ones, ids, count, te.sum, as_expr)
 
 
+def _totals(name: str, data: Tensor, ids: Tensor, count: Any) -> Tensor:
+    def held(value: Expr) -> Expr:
+        return value.astype(running_dtype(value.dtype, count_of(ids.shape)))
+
+    return _fold(name, data, ids, count, te.sum, held)
+
+
 def sum(data: Tensor, ids: Tensor, count: Any) -> Tensor:
     """The sum of each segment."""
-    return narrowed(_fold("segment_sum", data, ids, count, te.sum, widened), data.dtype)
+    return narrowed(_totals("segment_sum", data, ids, count), data.dtype)
 
 
 def prod(data: Tensor, ids: Tensor, count: Any) -> Tensor:
@@ -77,11 +87,7 @@ def min(data: Tensor, ids: Tensor, count: Any, empty: Any = None) -> Tensor:
 
 
 def _normalised(name: str, data: Tensor, ids: Tensor, count: Any, scale: Any) -> Tensor:
-    def wide(value: Expr) -> Expr:
-        is_narrow = value.dtype.is_integer and value.dtype.bits < 64
-        return value.astype("int64") if is_narrow else widened(value)
-
-    totals, members = _fold(name, data, ids, count, te.sum, wide), sizes(ids, count)
+    totals, members = _totals(name, data, ids, count), sizes(ids, count)
 
     def element(i: list[Any]) -> Expr:
         divisor = scale(te.max(members[i[0]], 1).astype(totals.dtype.part))
@@ -94,7 +100,19 @@ def _normalised(name: str, data: Tensor, ids: Tensor, count: Any, scale: Any) ->
 
 def mean(data: Tensor, ids: Tensor, count: Any) -> Tensor:
     """The mean of each segment, or 0 for one without slices. Integers round toward zero."""
-    return _normalised("segment_mean", data, ids, count, as_expr)
+    name = "segment_mean"
+    operands = Operands(name, data=data, ids=ids)
+    operands.shape("data")
+    if data.dtype.part.is_float:
+        return _normalised(name, data, ids, count, as_expr)
+    means = IntegerMean(
+        operands,
+        data.dtype,
+        count_of(operands.integers("ids")),
+        lambda prepare: _fold(name, data, ids, count, te.sum, prepare),
+    )
+    members = sizes(ids, count)
+    return stage(means.shape, lambda i: means(i, te.max(members[i[0]], 1)), f"T_{name}_of")
 
 
 def sqrt_n(data: Tensor, ids: Tensor, count: Any) -> Tensor:

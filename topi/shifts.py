@@ -7,6 +7,7 @@ from typing import Any
 
 from .. import te
 from ..ir.expr import Expr, Var
+from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from .nn.pad import pad
 from .operands import Operands, listed
@@ -69,8 +70,8 @@ def extract_patches(
         (extents[n] + (before[n] + after[n] - (sizes[n] - 1) * gaps[n] - 1)) // steps[n] + 1
         for n in range(rank)
     ]
-    if any(isinstance(count, int) and count < 0 for count in counts):
-        raise operands.refuse(f"the window {window} does not fit")
+    for count in counts:
+        operands.require(exact(count) >= 0, f"the window {window} does not fit")
 
     def element(i: list[Var]) -> Expr:
         places = (i[1 + n] * steps[n] + i[1 + rank + n] * gaps[n] for n in range(rank))

@@ -14,8 +14,8 @@ from .. import te
 from ..ir import operators
 from ..ir.complex_value import ComplexValue
 from ..ir.dtype import INT64, DType
-from ..ir.errors import ExpressionValueError
 from ..ir.expr import Expr, Var
+from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from .butterflies import Signal, by_butterflies, rotations, small_radices, unit_root
 from .operands import Operands, listed
@@ -222,10 +222,10 @@ def stft(
     shape = operands.floats("data")
     given = {"n_fft": n_fft, "hop_length": hop_length, "win_length": win_length}
     size, hop, width = (operands.count(*each) for each in given.items())
-    if not shape or width > size or (isinstance(shape[-1], int) and shape[-1] < size):
-        raise ExpressionValueError(
-            f"stft: win_length {width} must fit in n_fft {size}, and that in data of shape {shape}"
-        )
+    operands.require(
+        bool(shape) and width <= size and exact(shape[-1]) >= size,
+        f"win_length {width} must fit in n_fft {size}, and that in data of shape {shape}",
+    )
     if window is not None:
         operands.same_shape("window", operands.floats("window"), [width])
     *batch, length = shape

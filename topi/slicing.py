@@ -10,6 +10,8 @@ from .. import te
 from ..ir import operators
 from ..ir.errors import ExpressionValueError
 from ..ir.expr import Expr, Var
+from ..ir.operators import as_expr
+from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from .operands import Operands, listed
 from .stages import clamped, stage
@@ -78,8 +80,7 @@ def strided_slice(
         if slice_mode == "size":
             start, step = _bound(shape[axis], start, 1, 0), 1
             stop = None if stop is None or (isinstance(stop, int) and stop < 0) else start + stop
-        if equal_const_int(step, 0):
-            raise operands.refuse("a stride cannot be 0")
+        operands.require(step is None or exact(step) != 0, "a stride cannot be 0")
         steps[axis] = 1 if step is None else step
         firsts[axis], shape[axis] = _slice(shape[axis], start, stop, steps[axis])
     return stage(
@@ -123,11 +124,10 @@ def dynamic_strided_slice(
     """
     name = "dynamic_strided_slice"
     slices, shape = _slices(name, a, begin, end, strides), get_const_tuple(listed(output_shape))
-    if len(shape) != a.ndim or any(
-        isinstance(wanted, int) and isinstance(extent, int) and wanted > extent
-        for wanted, extent in zip(shape, Operands(name, a=a).shape("a"), strict=True)
-    ):
-        raise ExpressionValueError(f"{name}: output_shape {shape} does not suit {a.shape}")
+    operands, reason = Operands(name), f"output_shape {shape} does not suit {a.shape}"
+    operands.require(len(shape) == a.ndim, reason)
+    for wanted, extent in zip(shape, a.shape, strict=True):
+        operands.require(exact(wanted) <= exact(extent), reason)
 
     firsts = [
         _checked(first, count >= length, extent)
@@ -158,8 +158,7 @@ def strided_set(a: Tensor, v: Tensor, begin: Any, end: Any, strides: Any = None)
     operands = Operands("strided_set", a=a, v=v)
     shape = operands.shape("v", a.ndim)
     lengths = [count for _, count, _ in slices]
-    if all(isinstance(count, int) for count in lengths):
-        operands.same_shape("v", shape, lengths)
+    operands.same_shape("v", shape, [None if as_expr(x).reads_memory else x for x in lengths])
 
     def source(index: Var, first: Any, count: Any, step: Any, extent: Expr) -> Expr:
         place = (index - first) // step

@@ -11,10 +11,12 @@ from ..ir import operators
 from ..ir.dtype import INT32, INT64, DType, as_dtype
 from ..ir.errors import ExpressionValueError
 from ..ir.expr import Expr, Var, constant
+from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from .merge_sort import Rows, greatest, sorted_rows
 from .operands import Operands
 from .stages import clamped, stage
+from .summation import count_of
 from .utils import get_const_tuple, prod, ravel_index, unravel_index
 
 
@@ -72,6 +74,11 @@ class _Along:
         self.length = self.shape[self.axis]
         self.others = [*self.shape[: self.axis], *self.shape[self.axis + 1 :]]
         self.count = prod(self.others)
+
+    def check_positions(self, operands: Operands, *dtypes: Any) -> None:
+        """Require that `dtypes`, and that of the sort itself, tell all positions apart."""
+        for dtype in (*dtypes, operators.as_expr(self.length).dtype):
+            operands.fits("a position", self.length - 1, dtype)
 
     def element(self, row: Any, position: Any) -> Expr:
         indices = unravel_index(row, self.others)
@@ -168,13 +175,11 @@ def argsort(
     operands = Operands("argsort", data=data, valid_count=valid_count)
     if valid_count is not None:
         counts, dtype = operands.integers("valid_count"), INT32
-        if (
-            all(isinstance(x, int) for x in (prod(counts), rows.count))
-            and prod(counts) != rows.count
-        ):
-            raise operands.refuse(
-                f"valid_count must have a count for each of the {rows.count} rows along axis {axis}"
-            )
+        operands.require(
+            count_of(counts) == exact(rows.count),
+            f"valid_count must have a count for each of the {rows.count} rows along axis {axis}",
+        )
+    rows.check_positions(operands, dtype)
 
     def key(row: Any, position: Any) -> Expr:
         own = ordering_key(rows.element(row, position), is_ascend)
@@ -210,12 +215,14 @@ def topk(
     (count,) = get_const_tuple([k])
     if isinstance(count, int) and count < 1:
         count = rows.length
-    if isinstance(count, int) and isinstance(rows.length, int) and count > rows.length:
-        raise operands.refuse(f"k is {count}, but axis {axis} of the shape {rows.shape} is shorter")
+    operands.require(
+        exact(count) <= exact(rows.length),
+        f"k is {count}, but axis {axis} of the shape {rows.shape} is shorter",
+    )
+    rows.check_positions(operands, *[dtype] * (ret_type != "values"))
     order = _least(
         rows.count, rows.length, lambda *at: ordering_key(rows.element(*at), is_ascend), count
     )
-    # Its length makes a symbolic k that turns out too large a BoundsError.
     is_known = isinstance(count, int) and isinstance(rows.length, int)
     places, at = rows.gathered("topk_order", order, count if is_known else rows.length), rows.axis
     shape = [*rows.shape[:at], count, *rows.shape[at + 1 :]]

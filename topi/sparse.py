@@ -110,7 +110,7 @@ def csrmv(a: CSRMatrix, x: Tensor, y: Tensor | None = None) -> Tensor:
     """a @ x + y for a sparse `a`. `x`, like the result, and `y` are vectors or single columns."""
     operands = Operands("csrmv", x=x)
     shape = operands.shape("x")
-    operands.same_shape("x", shape, [shape[0] if shape else "n", *[1] * (len(shape) > 1)])
+    operands.same_shape("x", shape, [None, *[1] * (len(shape) > 1)])
     return _left_product("csrmv", a, x, y)
 
 

@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from .. import te
-from ..ir.dtype import FLOAT64, INT32, INT64
+from ..ir.dtype import FLOAT64, INT32, INT64, as_dtype
 from ..ir.expr import Expr
 from ..ir.operators import cast, select
 from ..ir.tensor import Tensor
 from . import reduction
 from .operands import Operands
 from .stages import elementwise, narrowed, stage, widened
-from .utils import prod
+from .summation import IntegerMean, count_of, running_dtype
 
 
 def mean(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     """The mean over `axis`, in the dtype of `data`. Integers round toward zero."""
     operands = Operands("mean", data=data)
     shape = operands.shape("data")
-    count = prod(shape[each] for each in operands.axes("axis", axis, len(shape)))
-    is_narrow = not data.dtype.is_float and data.dtype.bits < 64
-    terms = elementwise("mean_terms", lambda x: x.astype(INT64) if is_narrow else widened(x), data)
-    total = reduction.sum(terms, axis, keepdims)
+    count = count_of([shape[each] for each in operands.axes("axis", axis, len(shape))])
+
+    def add_up(prepare: Callable[[Expr], Expr]) -> Tensor:
+        return reduction.sum(elementwise("mean_terms", prepare, data), axis, keepdims)
+
+    if not data.dtype.part.is_float:
+        means = IntegerMean(operands, data.dtype, count, add_up)
+        return stage(means.shape, lambda i: means(i, count), "T_mean")
+    total = add_up(widened)
     divisor = cast(count, total.dtype)
     return stage(total.shape, lambda i: te.div(total(i), divisor).astype(data.dtype), "T_mean")
 
@@ -38,13 +44,29 @@ def sum_of_squares(data: Tensor, axis: Any, keepdims: bool) -> Tensor:
 
 
 def norm(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
-    """The square root of the sum of squares over `axis`. Integers round toward zero."""
+    """The square root of the sum of squares over `axis`, in the dtype of `data`.
+
+    That of integers rounds toward zero, and saturates.
+    """
     Operands("norm", data=data).shape("data")
-    total = sum_of_squares(data, axis, keepdims)
-    dtype = total.dtype if total.dtype.is_float else FLOAT64
-    return stage(
-        total.shape, lambda i: te.sqrt(total(i).astype(dtype)).astype(data.dtype), "T_norm"
+    if data.dtype.part.is_float:
+        total = sum_of_squares(data, axis, keepdims)
+        return stage(total.shape, lambda i: te.sqrt(total(i)).astype(data.dtype), "T_norm")
+    rounded, wrapped = (
+        sum_of_squares(data.astype(dtype), axis, keepdims) for dtype in (FLOAT64, INT64)
     )
+
+    def element(indices: list[Any]) -> Expr:
+        root = te.sqrt(rounded(indices))
+        if data.dtype.bits > 16:
+            # Large squares are rounded, but the low bits of their exact sum settle a near miss.
+            whole = te.round(root)
+            is_short = wrapped(indices) - whole.astype(INT64) * whole.astype(INT64) < 0
+            root = select(root < 2.0**48, whole - is_short.astype(FLOAT64), root)
+        result: Expr = root.astype(data.dtype)
+        return result
+
+    return stage(rounded.shape, element, "T_norm")
 
 
 def bincount(
@@ -58,11 +80,18 @@ def bincount(
     if not (shape := operands.integers("data")):
         raise operands.refuse("data must have a dimension")
     operands.optional(weights=shape)
+    if weights is None and as_dtype(dtype) is INT32:
+        operands.fits("a count", shape[-1], INT32)
+
+    def weight(*point: Any) -> Expr:
+        assert weights is not None
+        return weights(*point).astype(running_dtype(weights.dtype, shape[-1]))
+
     totals = te.scatter(
         [*shape[:-1], *operands.sizes("size", size, 1)],
         shape,
         lambda *point: [*point[:-1], data(*point)],
-        te.const(1, INT64) if weights is None else lambda *point: widened(weights(*point)),
+        te.const(1, INT64) if weights is None else weight,
         te.sum,
         where=lambda *point: data(*point).astype(INT64) < size,
         name="T_bincount",
@@ -86,9 +115,11 @@ def histogram(data: Tensor, low: Any, high: Any, bins: int, dtype: Any = "int32"
     def is_number(*point: Any) -> Expr:
         return ~te.isnan(data(*point))
 
-    one = te.const(1, dtype)
-    result: Tensor = te.scatter([count], shape, place, one, te.sum, None, is_number, "T_histogram")
-    return result
+    if as_dtype(dtype) is INT32:
+        operands.fits("a count", count_of(shape), INT32)
+    one = te.const(1, dtype if as_dtype(dtype).is_integer else INT64)
+    totals = te.scatter([count], shape, place, one, te.sum, None, is_number, "T_histogram")
+    return narrowed(totals, dtype)
 
 
 def in_top_k(scores: Tensor, targets: Tensor, k: Any) -> Tensor:
@@ -100,6 +131,7 @@ def in_top_k(scores: Tensor, targets: Tensor, k: Any) -> Tensor:
     rows, classes = operands.shape("scores", 2)
     operands.integers("targets")
     operands.expect("targets", [rows])
+    operands.fits("a rank", classes, INT32)
     limit, n = operands.scalar("k", INT64), te.reduce_axis((0, classes), "n")
 
     def is_known(row: Any) -> Expr:

@@ -11,6 +11,7 @@ from .. import te
 from ..ir import operators
 from ..ir.errors import ExpressionValueError
 from ..ir.expr import Expr, Var
+from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from ..te.checks import MAXIMUM_RANK
 from .operands import Operands, listed
@@ -50,8 +51,8 @@ def squeeze(a: Tensor, axis: Any = None) -> Tensor:
     shape = operands.shape("a")
     ones = [position for position, extent in enumerate(shape) if equal_const_int(extent, 1)]
     dropped = ones if axis is None else operands.axes("axis", axis, a.ndim)
-    if not set(dropped) <= set(ones):
-        raise ExpressionValueError(f"squeeze: the extent of axis {axis} in {shape} is not 1")
+    for each in dropped:
+        operands.require(exact(shape[each]) == 1, f"the extent of axis {axis} in {shape} is not 1")
     kept = [position for position in range(a.ndim) if position not in dropped]
     return stage(
         [shape[position] for position in kept],
@@ -62,15 +63,17 @@ def squeeze(a: Tensor, axis: Any = None) -> Tensor:
 
 def reshape(a: Tensor, newshape: Any) -> Tensor:
     """The elements of `a`, in row-major order, in another shape. One extent may be -1."""
-    shape, target = Operands("reshape", a=a).shape("a"), list(get_const_tuple(listed(newshape)))
+    operands = Operands("reshape", a=a)
+    shape, target = operands.shape("a"), list(get_const_tuple(listed(newshape)))
     size = prod(shape)
     unknown = [position for position, extent in enumerate(target) if equal_const_int(extent, -1)]
     if len(unknown) == 1:
         rest = prod(extent for position, extent in enumerate(target) if position != unknown[0])
         if not equal_const_int(rest, 0):
             target[unknown[0]] = size // rest
-    if isinstance(size, int) and isinstance(prod(target), int) and size != prod(target):
-        raise ExpressionValueError(f"reshape: the shape {shape} does not fit {newshape}")
+    operands.require(
+        exact(size) == exact(prod(target)), f"the shape {shape} does not fit {newshape}"
+    )
     if any(equal_const_int(extent, 0) for extent in shape):
         return stage(target, lambda _: operators.zero(a.dtype), "T_reshape")
     return stage(target, lambda i: a(unravel_index(ravel_index(i, target), shape)), "T_reshape")
@@ -136,10 +139,10 @@ def split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     extent = shape[at]
     if isinstance(indices_or_sections, numbers.Integral | Expr):
         count = get_const_int(indices_or_sections)
-        if count < 1 or (isinstance(extent, int) and extent % count):
-            raise ExpressionValueError(
-                f"split: axis {axis} of the shape {shape} has no {count} equal sections"
-            )
+        operands.require(
+            count >= 1 and exact(extent) % count == 0,
+            f"axis {axis} of the shape {shape} has no {count} equal sections",
+        )
         cuts = [extent // count * section for section in range(1, count)]
     else:
         cuts = list(get_const_tuple(listed(indices_or_sections)))
@@ -221,8 +224,8 @@ def sliding_window(data: Tensor, axis: int, window_shape: Any, strides: Any) -> 
     counts = [
         (n - size) // step + 1 for n, size, step in zip(shape[at:], window, steps, strict=True)
     ]
-    if any(isinstance(count, int) and count < 1 for count in counts):
-        raise operands.refuse(f"window_shape {window} does not fit in {shape[at:]}")
+    for count in counts:
+        operands.require(exact(count) >= 1, f"window_shape {window} does not fit in {shape[at:]}")
 
     def element(i: list[Var]) -> Expr:
         return data(*i[:at], *(i[at + n] * steps[n] + i[at + rank + n] for n in range(rank)))

@@ -12,7 +12,7 @@ from ...topi.image.morphology import dilation
 from ...topi.nn.sliding_sum import convolve
 from ...topi.operands import Operands
 from ...topi.stages import accumulator, stage
-from ...topi.utils import prod
+from ...topi.summation import count_of
 from .image import ResizeBilinear
 from .registry import Indices, define, op
 from .windows import layout_for, pad_sides, sliding, steps
@@ -268,6 +268,7 @@ def MaxPoolWithArgmax(
     operands = Operands("MaxPoolWithArgmax", input=input)
     taps, jumps, _, widths = pool_window(operands, "NHWC", ksize, strides, padding)
     values, places = topi.nn.pool_argmax(input, taps, jumps, widths, "NHWC", include_batch_in_index)
+    operands.fits("a position", count_of(input.shape[not include_batch_in_index :]) - 1, Targmax)
     return values, topi.cast(places, Targmax)
 
 
@@ -303,7 +304,7 @@ def FusedBatchNorm(
     y, *moments = topi.nn.batch_norm(
         x, scale, offset, zeros, zeros, axis, epsilon, None, None, True, 1
     )
-    count = cast(prod(extent for n, extent in enumerate(x.shape) if n != axis), dtype)
+    count = cast(count_of([extent for n, extent in enumerate(x.shape) if n != axis]), dtype)
     (rate,) = operands.constants("exponential_avg_factor", exponential_avg_factor, 1)
 
     def moved(argument: str, new: Tensor, factor: Any) -> Tensor:

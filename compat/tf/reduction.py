@@ -10,6 +10,7 @@ from ... import te, topi
 from ...ir.expr import constant
 from ...ir.tensor import Tensor
 from ...topi.operands import Operands
+from ...topi.scan import running_fold
 from ...topi.statistics import sum_of_squares
 from ...topi.utils import equal_const_int, prod
 from .registry import Indices, define, op
@@ -26,7 +27,9 @@ def _position(name: str, operator: Callable[..., Tensor], beats: Any, start: Any
     def function(input: Tensor, dimension: int, output_type: Any = "int64") -> Any:
         if input.dtype.is_float:  # TensorFlow starts from a finite number, and passes over NaN
             input = topi.where(beats(input, start(input.dtype)), input, start(input.dtype))
-        return topi.cast(operator(input, [dimension]), output_type)
+        positions = operator(input, [dimension])
+        Operands(name, input=input).fits("a position", input.shape[dimension] - 1, output_type)
+        return topi.cast(positions, output_type)
 
     define(name, function)
 
@@ -34,7 +37,8 @@ def _position(name: str, operator: Callable[..., Tensor], beats: Any, start: Any
 def _running(name: str, combine: Callable[..., Any], identity: float) -> None:
     def function(x: Tensor, axis: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
         ordered = topi.flip(x, axis) if reverse else x
-        totals = topi.scanop(ordered, combine, identity, name, axis, exclusive=exclusive)
+        is_sum = combine is not topi.multiply
+        totals = running_fold(ordered, combine, identity, name, axis, None, exclusive, is_sum)
         return topi.flip(totals, axis) if reverse else totals
 
     define(name, function)

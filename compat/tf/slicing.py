@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ... import topi
 from ...ir.errors import ExpressionValueError
+from ...ir.requirements import exact
 from ...ir.tensor import Tensor
 from ...topi.operands import Operands, listed
 from .registry import op, same_dtype
@@ -24,7 +25,8 @@ def _are_lists(length: int, *values: Any) -> bool:
 
 
 def _slices(input: Tensor, begin: Any, end: Any, strides: Any, *masks: int) -> _Slices:
-    shape = Operands("StridedSlice", input=input).shape("input")
+    operands = Operands("StridedSlice", input=input)
+    shape = operands.shape("input")
 
     def refuse(reason: str) -> ExpressionValueError:
         return ExpressionValueError(f"StridedSlice: {reason}, for an input of shape {shape}")
@@ -49,9 +51,10 @@ def _slices(input: Tensor, begin: Any, end: Any, strides: Any, *masks: int) -> _
         elif is_new:
             kept.append(None)
         elif is_index:
-            extent = shape[len(rows)]
-            if isinstance(extent, int) and isinstance(start, int) and not -extent <= start < extent:
-                raise refuse(f"the index {start} is out of range in dimension {len(rows)}")
+            extent, index = exact(shape[len(rows)]), exact(start)
+            reason = f"the index {start} is out of range in dimension {len(rows)}"
+            if not operands.holds((-extent <= index) & (index < extent), reason):
+                raise refuse(reason)
             rows.append((start, None if start == -1 else start + 1, 1))
         else:
             kept.append(len(rows))
@@ -109,11 +112,12 @@ def TensorStridedSliceUpdate(
 
 @op()
 def Slice(input: Tensor, begin: Any, size: Any) -> Tensor:
-    shape = Operands("Slice", input=input).shape("input")
-    if not _are_lists(len(shape), begin, size) or any(
-        start < 0 or length < -1 or start + max(length, 0) > extent
-        for start, length, extent in zip(begin, size, shape, strict=True)
-        if all(isinstance(each, int) for each in (start, length, extent))
-    ):
-        raise ExpressionValueError(f"Slice: begin {begin} and size {size} do not fit in {shape}")
+    operands = Operands("Slice", input=input)
+    shape = operands.shape("input")
+    reason = f"begin {begin} and size {size} do not fit in {shape}"
+    operands.require(_are_lists(len(shape), begin, size), reason)
+    for bounds in zip(begin, size, shape, strict=True):
+        start, length, extent = map(exact, bounds)
+        fits = (start >= 0) & (length >= -1) & (start <= extent) & (start + length <= extent)
+        operands.require(fits, reason)
     return topi.strided_slice(input, begin, size, slice_mode="size")

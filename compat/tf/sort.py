@@ -67,7 +67,9 @@ _bound("UpperBound", True)
 
 def _unique(x: Tensor, out_idx: Any) -> list[Tensor]:
     """The elements, each one's place among them, their counts, and how many there are."""
-    shape, keys = Operands("Unique", x=x).shape("x", 1), x
+    operands = Operands("Unique", x=x)
+    shape, keys = operands.shape("x", 1), x
+    operands.fits("a count", shape[0], out_idx)
     if x.dtype.is_float:
         above_all = ordering_key(constant(x.dtype, math.nan)).astype("int64")
 

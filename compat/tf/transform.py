@@ -14,6 +14,7 @@ from ...ir.dtype import as_dtype
 from ...ir.errors import ExpressionValueError
 from ...ir.expr import constant
 from ...ir.operators import select
+from ...ir.requirements import exact
 from ...ir.tensor import Tensor
 from ...topi.operands import Operands, listed
 from ...topi.stages import stage, widened
@@ -222,10 +223,10 @@ def SplitV(value: Tensor, size_splits: Any, axis: int, num_split: int) -> list[T
     extent = operands.shape("value")[operands.axis("axis", axis, value.ndim)]
     given = _one_each("SplitV", "size_splits", size_splits, num_split)
     sizes = [extent - (sum(given) + 1) if size == -1 else size for size in given]
-    if given.count(-1) > 1 or (
-        isinstance(extent, int) and (sum(sizes) != extent or min(sizes, default=-1) < 0)
-    ):
-        raise operands.refuse(f"size_splits, {given}, do not make up {extent}")
+    reason = f"size_splits, {given}, do not make up {extent}"
+    operands.require(bool(given) and given.count(-1) <= 1, reason)
+    for condition in (sum(map(exact, sizes)) == exact(extent), *(exact(x) >= 0 for x in sizes)):
+        operands.require(condition, reason)
     return topi.split(value, list(itertools.accumulate(sizes[:-1])), axis)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ... import topi
 from ...ir.dtype import INT32
+from ...ir.requirements import exact
 from ...ir.tensor import Tensor
 from ...topi.operands import Operands
 from ..adapter import Indices
@@ -44,8 +45,7 @@ def slice(input1: Tensor, start: Sequence[int], size: Sequence[int]) -> Tensor:
     counts = integers(operands, "size", size, input1.ndim)
     ends = [at + count for at, count in zip(first, counts, strict=True)]
     for end, extent in zip(ends, operands.shape("input1"), strict=True):
-        if isinstance(extent, int) and end > extent:
-            raise operands.refuse(f"a slice of {counts} from {first} passes the end")
+        operands.require(end <= exact(extent), f"a slice of {counts} from {first} passes the end")
     return topi.strided_slice(input1, first, ends)
 
 

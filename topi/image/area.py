@@ -5,22 +5,25 @@ from __future__ import annotations
 from typing import Any
 
 from ... import te
-from ...ir.dtype import FLOAT64
+from ...ir.dtype import FLOAT64, as_dtype
 from ...ir.expr import Expr, Var
 from ...ir.operators import cast, select
+from ...ir.requirements import exact
 from ...ir.tensor import Tensor
+from .. import tag
 from ..dimensions import replaced, spatial_axes
-from ..interpolation import as_index, working_dtype
+from ..interpolation import as_index, check_pixels, converted, working_dtype
 from ..operands import Operands
-from ..stages import clamped, narrowed, stage
-from ..utils import equal_const_int
+from ..stages import clamped, stage
+from ..summation import running_dtype
 
 
 def _averaged(data: Tensor, axis: int, size: Any, align_corners: bool) -> Tensor:
-    extent, dtype, name = data.shape[axis], working_dtype(data.dtype), f"resize_area_axis{axis}"
+    extent, name = data.shape[axis], f"resize_area_axis{axis}"
     shift = te.min(te.max(size - 1, 0), 1) if align_corners else 0
     old, new = extent - shift, te.max(size - shift, 1)
     count = (old + new - 1) // new + 1
+    dtype = running_dtype(working_dtype(data.dtype), exact(count))
 
     def edge(index: Any) -> Expr:
         return cast(index, FLOAT64) * cast(old, FLOAT64) / cast(new, FLOAT64)
@@ -57,8 +60,11 @@ def resize_area(
     """
     operands = Operands("resize_area", data=data)
     axes, result = spatial_axes(operands, "data", layout, "HW"), data
-    if any(equal_const_int(data.shape[axis], 0) for axis in axes):
-        raise operands.refuse("data has no pixel to take")
+    for axis in axes:
+        check_pixels(operands, data.shape[axis])
     for axis, extent in zip(axes, operands.sizes("size", size, 2), strict=True):
         result = _averaged(result, axis, extent, align_corners)
-    return narrowed(result, data.dtype if out_dtype is None else out_dtype)
+    dtype = as_dtype(data.dtype if out_dtype is None else out_dtype)
+    if dtype is result.dtype:
+        return result
+    return stage(result.shape, lambda i: converted(result(i), dtype), "resize_area", tag.ELEMWISE)

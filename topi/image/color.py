@@ -9,13 +9,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ... import te
+from ...ir.dtype import FLOAT32
 from ...ir.expr import Expr, Var
 from ...ir.operators import cast, select
 from ...ir.tensor import Tensor
-from ..interpolation import working_dtype
 from ..operands import Operands
-from ..reduction import reduce_over
 from ..stages import accumulator, picked, stage, widened
+from ..summation import count_of, reduce_over
 
 
 def _each_pixel(operands: Operands, function: Callable[..., Sequence[Expr]]) -> Tensor:
@@ -94,11 +94,12 @@ def adjust_contrast(data: Tensor, factor: Any) -> Tensor:
     shape = operands.shape("data")
     if len(shape) < 3:
         raise operands.refuse("data must have a height, a width and channels")
-    wide, axes = working_dtype(data.dtype), [len(shape) - 3, len(shape) - 2]
+    wide = accumulator(data.dtype) if data.dtype.is_float else FLOAT32
+    axes = [len(shape) - 3, len(shape) - 2]
     total = reduce_over("contrast_sum", shape, axes, lambda i, k: te.sum(data(i).astype(wide), k))
 
     def element(indices: list[Var]) -> Expr:
-        mean = total(*indices[:-3], indices[-1]) / cast(shape[-3] * shape[-2], wide)
+        mean = total(*indices[:-3], indices[-1]) / cast(count_of(shape[-3:-1]), wide)
         value = (data(indices).astype(wide) - mean) * operands.scalar("factor", wide) + mean
         return cast(value, data.dtype if data.dtype.is_float else wide)
 

@@ -11,6 +11,8 @@ from ...ir.tensor import Tensor
 from ..interpolation import (
     Taps,
     as_index,
+    check_pixels,
+    converted,
     cubic_taps,
     interpolated,
     linear_taps,
@@ -19,6 +21,7 @@ from ..interpolation import (
 )
 from ..operands import Operands
 from ..stages import accumulator, clamped, stage, widened
+from ..summation import count_of
 
 
 def affine_grid(data: Tensor, target_shape: Any) -> Tensor:
@@ -77,6 +80,8 @@ def grid_sample(
     batch, channels, *extents = operands.shape("data", len(layout))
     operands.floats("grid")
     _, _, *sizes = operands.expect("grid", [batch, len(extents), *[None] * len(extents)])
+    for extent in extents:
+        check_pixels(operands, extent, unless=count_of([batch, channels, *sizes]) == 0)
     dtype = working_dtype(data.dtype)
 
     def coordinates(axis: int, extent: Any) -> Tensor:
@@ -113,6 +118,6 @@ def grid_sample(
         if method == "nearest":
             return read([as_index(te.round(x)) for x in point])
         value = interpolated(lambda i: read(i).astype(dtype), list(map(taps, point, extents)))
-        return value.astype(data.dtype)
+        return converted(value, data.dtype)
 
     return stage([batch, channels, *sizes], sample, operands.name, operands.name)

@@ -12,10 +12,11 @@ from ...ir.tensor import Tensor
 from ..dimensions import read_layout
 from ..interpolation import (
     as_index,
+    check_pixels,
+    converted,
     interpolated,
     linear_taps,
     rounded_away,
-    unfused_product,
     within,
     working_dtype,
 )
@@ -62,14 +63,14 @@ def projective_transform(
     is_shared = equal_const_int(operands.floats("transforms", 2)[0], 1)
     count, _ = operands.expect("transforms", [1 if is_shared else given["N"], 8])
     sizes, extents = operands.sizes("size", size, 2), [given["H"], given["W"]]
-    if any(equal_const_int(extent, 0) for extent in extents):
-        raise operands.refuse("data has no pixel to take")
+    for extent in extents:
+        check_pixels(operands, extent)
     fill, dtype = operands.scalar("fill", data.dtype), working_dtype(data.dtype)
 
     def form(indices: list[Any], first: int) -> Expr:
         n, y, x = indices
         a, b = (
-            unfused_product(transforms(n, first + column).astype(FLOAT32), cast(at, FLOAT32))
+            transforms(n, first + column).astype(FLOAT32) * cast(at, FLOAT32)
             for column, at in enumerate((x, y))
         )
         return a + b + (1 if first == 6 else transforms(n, first + 2).astype(FLOAT32))
@@ -97,7 +98,7 @@ def projective_transform(
             value = read([as_index(rounded_away(x)) for x in point])
         else:
             taps = [linear_taps(x.astype(dtype)) for x in point]
-            value = interpolated(lambda i: read(i).astype(dtype), taps).astype(data.dtype)
+            value = converted(interpolated(lambda i: read(i).astype(dtype), taps), data.dtype)
         return select(form(place, 6).equal(0), fill, value)
 
     return stage(order.shape(given | dict(zip("HW", sizes, strict=True))), element, operands.name)

@@ -7,6 +7,7 @@ from typing import Any
 from ...ir.dtype import INT32, INT64
 from ...ir.expr import Expr, Var
 from ...ir.operators import cast
+from ...ir.requirements import exact
 from ...ir.tensor import Tensor
 from ..dimensions import replaced, spatial_axes
 from ..interpolation import interpolated
@@ -32,8 +33,8 @@ def resize_rational(
     operands = Operands("resize_rational", data=data)
     operands.choice("method", method, ("linear", "nearest_neighbor"))
     axes, shape = spatial_axes(operands, "data", layout, "HW"), operands.shape("data")
-    if any(isinstance(shape[axis], int) and not shape[axis] for axis in axes):
-        raise operands.refuse("data has no pixel to take")
+    for axis in axes:
+        operands.require(exact(shape[axis]) > 0, "data has no pixel to take")
     sizes = dict(zip(axes, operands.sizes("size", size, 2), strict=True))
     units = operands.counts("numerators", numerators, 2)
     steps = operands.counts("denominators", denominators, 2)

@@ -8,10 +8,19 @@ from ...ir.expr import Expr, Var
 from ...ir.operators import all_of, cast, select
 from ...ir.tensor import Tensor
 from ..dimensions import read_layout, spatial_axes
-from ..interpolation import as_index, clamped_taps, interpolated, rounded_away, working_dtype
+from ..interpolation import (
+    as_index,
+    check_pixels,
+    clamped_taps,
+    converted,
+    interpolated,
+    rounded_away,
+    working_dtype,
+)
 from ..operands import Operands
 from ..resampling import Resampling, cropped_coordinate, resample
 from ..stages import clamped, stage
+from ..summation import count_of
 
 
 def resize1d(
@@ -59,7 +68,7 @@ def resize2d(
     `rounding_method` picks the nearest pixel: "floor", "ceil", "round" with ties to even,
     "round_prefer_floor" or "round_prefer_ceil". It is by default "round" for "align_corners", and
     else "floor". `bicubic_alpha` shapes the cubic, and is -0.75 in PyTorch; `bicubic_exclude` gives
-    no weight to taps outside the image. Integers are interpolated in float32, and then truncated.
+    no weight to taps outside the image. Integers are rounded to nearest, and saturate.
     `output_shape`, if given, takes the place of `size`.
     """
     operands = Operands("resize2d", data=data)
@@ -114,6 +123,10 @@ def crop_and_resize(
     sizes = dict(zip("HW", operands.sizes("crop_size", crop_size, 2), strict=True))
     dtype, exact = data.dtype if out_dtype is None else out_dtype, working_dtype(data.dtype)
 
+    outside = converted(cast(extrapolation_value or 0, "float64"), dtype)
+    for letter in "HW":
+        check_pixels(operands, given[letter], unless=count_of([count, *sizes.values()]) == 0)
+
     def coordinates(letter: str, side: int) -> Tensor:
         def along(i: list[Var]) -> Expr:
             start, end = (boxes(i[0], n).astype("float64") for n in (side, side + 2))
@@ -136,6 +149,6 @@ def crop_and_resize(
         else:
             value = interpolated(lambda i: read(i).astype(exact), [clamped_taps(*x) for x in point])
         inside = all_of((x >= 0) & (x <= extent - 1) for x, extent in point)
-        return select(inside, value.astype(dtype), cast(extrapolation_value or 0, dtype))
+        return select(inside, converted(value, dtype), outside)
 
     return stage(order.shape(given | sizes | {"N": count}), element, operands.name)

@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from ... import te
+from ...ir.dtype import INT64
 from ...ir.expr import Expr, Var
 from ...ir.operators import cast
 from ...ir.tensor import Tensor
+from ..interpolation import converted
 from ..operands import Operands
-from ..stages import stage, widened
+from ..stages import stage
+from ..summation import count_of, running_dtype
 from .window import padded, windows
 
 
@@ -42,11 +45,15 @@ def correlation_nchw(
         te.reduce_axis((0, n), f"r{x}") for n, x in ((channels, "c"), (side, "y"), (side, "x"))
     )
 
+    count = count_of([channels, side, side])
+    wide = running_dtype(data1.dtype, count) if data1.dtype.is_float else INT64
+
     def compare(indices: list[Var]) -> Any:
         n, dy, dx, i, j = indices
         y, x = down.source(i, ry), across.source(j, rx)
-        left = widened(first(n, c, y + reach, x + reach))
-        right = widened(second(n, c, y + dy * step + reach % step, x + dx * step + reach % step))
+        moved = (y + dy * step + reach % step, x + dx * step + reach % step)
+        left = first(n, c, y + reach, x + reach).astype(wide)
+        right = second(n, c, *moved).astype(wide)
         distance = (
             te.abs(left - right)
             if left.dtype.is_float
@@ -59,7 +66,7 @@ def correlation_nchw(
 
     def mean(indices: list[Var]) -> Expr:
         n, move, i, j = indices
-        count = cast(channels * side * side, total.dtype)
-        return te.div(total(n, move // moves, move % moves, i, j), count).astype(data1.dtype)
+        value = te.div(total(n, move // moves, move % moves, i, j), cast(count, wide))
+        return converted(value, data1.dtype)
 
     return stage([batch, moves * moves, *positions], mean, operands.name)

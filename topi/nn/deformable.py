@@ -9,9 +9,9 @@ from ...ir.expr import Expr, Var
 from ...ir.operators import all_of, cast, select
 from ...ir.tensor import Tensor
 from ..dimensions import Layout, Named, read_layout
-from ..interpolation import clamped_taps, interpolated, within, working_dtype
+from ..interpolation import clamped_taps, converted, interpolated, within, working_dtype
 from ..operands import Operands
-from ..stages import narrowed, stage
+from ..stages import accumulator, narrowed, stage
 from .sliding_sum import Names, default_kernel_layout, multiplied, read_geometry, sliding_sum
 
 
@@ -60,6 +60,7 @@ def _deformable(
 
     def term(at: Named, tap: Named) -> Expr:
         value = samples(order.indices(at | {"Y": tap["H"], "X": tap["W"]}))
+        value = converted(value, accumulator(dtype))
         return multiplied(value, weights(kernel_layout.indices(tap)), dtype)
 
     return narrowed(sliding_sum(geometry, term, Names(operands.name, operands.name)), dtype)

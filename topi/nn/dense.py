@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from ... import te
@@ -11,7 +12,8 @@ from ...ir.tensor import Tensor
 from .. import tag
 from ..operands import Operands
 from ..stages import narrowed, stage, sum_of_products
-from ..utils import get_const_tuple
+from ..summation import is_long_product, reduce_over
+from ..utils import equal_const_int, get_const_tuple
 
 
 def _product(operands: Operands, out_dtype: Any, transpose_a: bool, transpose_b: bool) -> Tensor:
@@ -21,18 +23,27 @@ def _product(operands: Operands, out_dtype: Any, transpose_a: bool, transpose_b:
         raise operands.refuse(f"{first} and {second} must be matrices")
     rows, depth = left[-2:][:: -1 if transpose_a else 1]
     other_depth, columns = right[-2:][:: -1 if transpose_b else 1]
-    k = te.reduce_axis((0, operands.agree("the inner extents", depth, other_depth)), "k")
+    depth = operands.agree("the inner extents", depth, other_depth)
+    k = te.reduce_axis((0, depth), "k")
     batch = operands.broadcast("the leading dimensions", left[:-2], right[:-2])
     dtype = a.dtype if out_dtype is None else out_dtype
 
-    def element(indices: list[Var]) -> Any:
+    def element(indices: Sequence[Any], k: Any = k, axes: Any = k) -> Any:
         *outer, i, j = indices
         x = broadcast_element(a, [*outer, k, i] if transpose_a else [*outer, i, k])
         y = broadcast_element(b, [*outer, j, k] if transpose_b else [*outer, k, j])
-        return sum_of_products(x, y, k, dtype)
+        return sum_of_products(x, y, axes, dtype)
 
     names = ["b"] if len(batch) == 1 else [f"b{position}" for position in range(len(batch))]
-    total = stage([*batch, rows, columns], element, f"T_{name}", name, [*names, "i", "j"])
+    if is_long_product(depth, reuses=not any(equal_const_int(x, 1) for x in (rows, columns))):
+        total = reduce_over(
+            f"T_{name}",
+            [*batch, depth, rows, columns],
+            [len(batch)],
+            lambda i, axes: element([*i[:-3], *i[-2:]], i[-3], axes),
+        )
+    else:
+        total = stage([*batch, rows, columns], element, f"T_{name}", name, [*names, "i", "j"])
     if bias is None:
         return narrowed(total, dtype)
     operands.expect("bias", [columns])

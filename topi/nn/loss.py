@@ -10,8 +10,8 @@ from ...ir.expr import Expr, Var
 from ...ir.operators import cast
 from ...ir.tensor import Tensor
 from ..operands import Operands
-from ..reduction import reduce_over
 from ..stages import accumulator, narrowed, stage
+from ..summation import reduce_over
 from .softmax import log_softmax
 
 

@@ -12,9 +12,8 @@ from ...ir.tensor import Tensor
 from .. import tag
 from ..dimensions import replaced
 from ..operands import Operands
-from ..reduction import reduce_over
 from ..stages import accumulator, narrowed, stage, widened
-from ..utils import prod
+from ..summation import count_of, reduce_over
 from .pad import pad
 
 Element = Callable[[list[Any]], Expr]
@@ -37,32 +36,50 @@ class _Rows(NamedTuple):
         return result
 
     def average(self, total: Tensor, row: list[Any]) -> Expr:
-        return total(row) / cast(prod(self.shape[axis] for axis in self.axes), total.dtype)
+        return total(row) / cast(count_of([self.shape[axis] for axis in self.axes]), total.dtype)
 
-    def centred(self, element: Element) -> tuple[Element, Tensor]:
-        """An element less the mean of its row, and the means."""
-        total = self.total(element, "sum")
-        name = f"T_{self.name}_mean"
-        mean = stage(total.shape, lambda i: self.average(total, i), name, tag.ELEMWISE)
-        return lambda i: element(i) - mean(self.of(i)), mean
+    def each(self, like: Tensor, role: str, value: Element) -> Tensor:
+        """A value for each row."""
+        return stage(like.shape, value, f"T_{self.name}_{role}", tag.ELEMWISE)
 
-    def scaled(self, element: Element, epsilon: float) -> tuple[Element, Tensor]:
-        """An element over the root of its row's mean square, and the sums of the squares."""
+    def scale(self, variance: Tensor, epsilon: float) -> Tensor:
+        least = cast(epsilon, variance.dtype)
+        return self.each(variance, "scale", lambda row: te.rsqrt(variance(row) + least))
+
+    def mean_square(self, element: Element) -> Tensor:
         squares = self.total(lambda i: element(i) * element(i), "squares")
-        scale = stage(
-            squares.shape,
-            lambda i: te.rsqrt(self.average(squares, i) + cast(epsilon, squares.dtype)),
-            f"T_{self.name}_scale",
-            tag.ELEMWISE,
-        )
-        return lambda i: element(i) * scale(self.of(i)), squares
+        return self.each(squares, "mean_square", lambda row: self.average(squares, row))
 
-    def pivoted(self, element: Element) -> Element:
-        """An element less the first of its row: a long sum of large values would lose digits."""
-        return lambda i: element(i) - element(replaced(i, dict.fromkeys(self.axes, 0)))
+    def standardised(self, element: Element, epsilon: float) -> tuple[Element, Tensor, Tensor]:
+        """(element - mean) / sqrt(variance + epsilon), the means and the variances.
 
-    def standardised(self, element: Element, epsilon: float) -> Element:
-        return self.scaled(self.centred(element)[0], epsilon)[0]
+        The sum is of the distances from a row's first element, since one of large values would
+        lose the digits in which they differ. What rounding takes from the mean is kept too.
+        """
+
+        def first(row: list[Any]) -> Expr:
+            kept = iter(row)
+            return element([0 if n in self.axes else next(kept) for n in range(len(self.shape))])
+
+        def pivot(row: list[Any]) -> Expr:
+            is_filled = te.all(*(as_expr(self.shape[axis]) > 0 for axis in self.axes), True)
+            return te.if_then_else(is_filled, first(row), cast(0, total.dtype))
+
+        # The element is always what is subtracted, which x86 can do straight from memory.
+        total = self.total(lambda i: first(self.of(i)) - element(i), "sum")
+        offset = self.each(total, "offset", lambda row: self.average(total, row))
+        mean = self.each(total, "mean", lambda row: pivot(row) - offset(row))
+        lost = self.each(total, "lost", lambda row: pivot(row) - mean(row) - offset(row))
+        square = self.mean_square(lambda i: mean(self.of(i)) - element(i))
+        # No element is nearer to the true mean than the rounded one is, so this does not cancel.
+        variance = self.each(total, "variance", lambda row: square(row) - lost(row) * lost(row))
+        scale = self.scale(variance, epsilon)
+
+        def value(indices: list[Any]) -> Expr:
+            row = self.of(indices)
+            return te.fma(mean(row) - element(indices), -scale(row), (0 - lost(row)) * scale(row))
+
+        return value, mean, variance
 
 
 def _affine(
@@ -74,9 +91,11 @@ def _affine(
 
     def element(indices: list[Var]) -> Expr:
         result, within = value(indices), [indices[axis] for axis in axes]
-        if gamma is not None:
+        if gamma is not None and beta is not None:
+            result = te.fma(result, gamma(within).astype(dtype), beta(within).astype(dtype))
+        elif gamma is not None:
             result = result * gamma(within).astype(dtype)
-        if beta is not None:
+        elif beta is not None:
             result = result + beta(within).astype(dtype)
         return result.astype(data.dtype)
 
@@ -100,7 +119,7 @@ def layer_norm(
     operands = Operands("layer_norm", data=data, gamma=gamma, beta=beta)
     rows, extents = _read_rows(operands, axis)
     operands.optional(gamma=extents, beta=extents)
-    value = rows.standardised(lambda i: widened(data(i)), epsilon)
+    value, _, _ = rows.standardised(lambda i: widened(data(i)), epsilon)
     return _affine(operands, value, rows.axes, gamma, beta)
 
 
@@ -120,7 +139,7 @@ def instance_norm(
         along = others[-1:]
     extents = [rows.shape[each] for each in along]
     operands.optional(gamma=extents, beta=extents)
-    value = rows.standardised(rows.pivoted(lambda i: widened(data(i))), epsilon)
+    value, _, _ = rows.standardised(lambda i: widened(data(i)), epsilon)
     return _affine(operands, value, along, gamma, beta)
 
 
@@ -132,8 +151,8 @@ def rms_norm(data: Tensor, weight: Tensor | None, axis: Any, epsilon: float = 1e
     operands = Operands("rms_norm", data=data, weight=weight)
     rows, extents = _read_rows(operands, axis)
     operands.optional(weight=extents)
-    value, _ = rows.scaled(lambda i: widened(data(i)), epsilon)
-    return _affine(operands, value, rows.axes, weight)
+    scale = rows.scale(rows.mean_square(lambda i: widened(data(i))), epsilon)
+    return _affine(operands, lambda i: widened(data(i)) * scale(rows.of(i)), rows.axes, weight)
 
 
 def group_norm(
@@ -164,7 +183,7 @@ def group_norm(
     def member(i: list[Any]) -> Expr:
         return widened(data(*i[:at], i[at] * size + i[at + 1], *i[at + 2 :]))
 
-    standard = rows.standardised(rows.pivoted(member), epsilon)
+    standard, _, _ = rows.standardised(member, epsilon)
 
     def value(i: list[Any]) -> Expr:
         return standard([*i[:at], i[at] // size, i[at] % size, *i[at + 1 :]])
@@ -217,13 +236,7 @@ def batch_norm(
     if not 0 <= rate <= 1:
         raise operands.refuse(f"momentum must lie between 0 and 1, not {rate}")
     rows = _Rows(operands.name, shape, [each for each in range(len(shape)) if each != at])
-    deviation, offset = rows.centred(rows.pivoted(lambda i: widened(data(i))))
-    value, squares = rows.scaled(deviation, epsilon)
-
-    def mean(channel: list[Any]) -> Expr:
-        pivot = widened(data(replaced([0] * len(shape), {at: channel[0]})))
-        has_pivot = te.all(*(as_expr(extent) > 0 for extent in shape))
-        return offset(channel) + te.if_then_else(has_pivot, pivot, cast(0, dtype))
+    value, mean, variance = rows.standardised(lambda i: widened(data(i)), epsilon)
 
     def moved(name: str, target: Element) -> Tensor:
         old = moving[name]
@@ -234,8 +247,8 @@ def batch_norm(
 
         return stage(old.shape, element, f"T_{name}", tag.ELEMWISE)
 
-    variance = moved("moving_var", lambda i: rows.average(squares, i))
-    return [_affine(operands, value, [at], factor, shift), moved("moving_mean", mean), variance]
+    moments = map(moved, moving, (mean, variance))
+    return [_affine(operands, value, [at], factor, shift), *moments]
 
 
 def batch_norm_grad(

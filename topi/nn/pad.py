@@ -8,6 +8,7 @@ from typing import Any
 from ... import te
 from ...ir.expr import Expr, Var
 from ...ir.operators import all_of, as_expr, cast
+from ...ir.requirements import exact
 from ...ir.tensor import Tensor
 from .. import tag
 from ..operands import Operands, listed
@@ -21,8 +22,11 @@ def _widths(operands: Operands, pad_before: Any, pad_after: Any) -> list[tuple[A
     after = before if pad_after is None else get_const_tuple(listed(pad_after)) or before
     if not len(shape) == len(before) == len(after):
         raise operands.refuse(f"pad_before and pad_after need {len(shape)} widths each")
-    if any(isinstance(x, int) and x < 0 for x in map(sum, zip(shape, before, after, strict=True))):
-        raise operands.refuse(f"the widths {before} and {after} remove more than there is")
+    for extent, *widths in zip(shape, before, after, strict=True):
+        growth = sum(map(exact, widths))
+        if not isinstance(growth, int) or growth < 0:
+            reason = f"the widths {before} and {after} remove more than there is"
+            operands.require(exact(extent) + growth >= 0, reason)
     return [shape, before, after]
 
 
@@ -68,8 +72,10 @@ def mirror_pad(
     skipped = int(mode == "REFLECT")
     for extent, *widths in dimensions:
         widest = max(operands.counts("the widths", widths, 2, 0))
-        if isinstance(extent, int) and widest > max(extent - skipped, 0):
-            raise operands.refuse(f"an extent of {extent} has no {widest} elements to mirror")
+        operands.require(
+            not widest or widest + skipped <= exact(extent),
+            f"an extent of {extent} has no {widest} elements to mirror",
+        )
 
     def mirrored(axis: int, index: Var, read: Callable[[Expr], Expr]) -> Expr:
         extent, front, back = dimensions[axis]

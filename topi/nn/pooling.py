@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from ... import te
 from ...ir.dtype import INT32, INT64, DType
 from ...ir.expr import Expr, Var
 from ...ir.operators import all_of, cast, select
+from ...ir.requirements import exact
 from ...ir.tensor import IterVar, Tensor
 from .. import tag
 from ..dimensions import read_layout, replaced, spatial_axes
@@ -17,7 +19,9 @@ from ..ignoring_nan import over_numbers
 from ..integers import saturated
 from ..interpolation import within
 from ..operands import Operands
-from ..stages import accumulator, narrowed, stage, widened
+from ..stages import narrowed, stage, widened
+from ..statistics import mean
+from ..summation import IntegerMean, count_of, is_long, running_dtype
 from ..utils import equal_const_int, get_const_tuple, prod, ravel_index, unravel_index
 from .window import Window, lowest, padded, windows
 
@@ -46,10 +50,10 @@ def _taps_counted(window: Window, overhang: Any, position: Var, include_padding:
     return count if isinstance(count, int) else te.max(count, 1)
 
 
-def _sum_dtype(dtype: DType) -> DType:
+def _sum_dtype(dtype: DType, terms: int) -> DType:
     if dtype.is_float or dtype.bits == 64:
-        return accumulator(dtype)
-    return INT32 if dtype.bits < 32 else INT64
+        return running_dtype(dtype, terms)
+    return INT32 if terms << dtype.bits <= 1 << 31 else INT64
 
 
 class _Pool(NamedTuple):
@@ -60,6 +64,10 @@ class _Pool(NamedTuple):
 
     def shape(self, data: Tensor) -> list[Any]:
         return replaced(data.shape, {axis: x.positions for axis, x in self.actual.items()})
+
+    @property
+    def size(self) -> int:
+        return math.prod(x.taps for x in self.actual.values())
 
     def taps(self) -> list[IterVar]:
         return [te.reduce_axis((0, x.taps), f"rv{n}") for n, x in enumerate(self.actual.values())]
@@ -100,19 +108,29 @@ def _fold(
     shape: list[Any],
     window: Callable[[list[Var]], tuple[Expr, list[IterVar]]],
     count: Callable[[list[Var]], Any],
+    most: Any,
 ) -> Tensor:
-    """`window` gives an element of the window at some indices, and the axes that run over it."""
+    """`window` gives an element of the window at some indices, and the axes that run over it.
+
+    No window has more than `most` elements.
+    """
     operands.choice("pool_type", pool_type, ("max", "avg"))
     if pool_type == "max":
         return stage(shape, lambda i: te.max(*window(i)), "pool_max", "pool_max")
     dtype = operands.tensors["data"].dtype
-    wide = _sum_dtype(dtype)
 
-    def summed(indices: list[Var]) -> Any:
-        value, axes = window(indices)
-        return te.sum(value.astype(wide), axes)
+    def add_up(prepare: Callable[[Expr], Expr]) -> Tensor:
+        def summed(indices: list[Var]) -> Any:
+            value, axes = window(indices)
+            return te.sum(prepare(value), axes)
 
-    total = stage(shape, summed, "pool_sum", "pool_sum")
+        return stage(shape, summed, "pool_sum", "pool_sum")
+
+    if not dtype.part.is_float:
+        means = IntegerMean(operands, dtype, most, add_up)
+        return stage(shape, lambda i: means(i, count(i)), "pool_avg", tag.ELEMWISE)
+    wide = running_dtype(dtype, most)
+    total = add_up(lambda value: value.astype(wide))
 
     def average(indices: list[Var]) -> Expr:
         return te.div(total(indices), cast(count(indices), wide)).astype(dtype)
@@ -131,6 +149,7 @@ def _pool(operands: Operands, pool: _Pool, pool_type: str, count_include_pad: bo
         pool.shape(data),
         lambda i: (source(pool.source(i, taps)), taps),
         lambda i: pool.divisor(i, count_include_pad),
+        pool.size,
     )
 
 
@@ -190,7 +209,10 @@ def pool3d(
 
 
 def _winners(data: Tensor, pool: _Pool, greatest: Tensor) -> Tensor:
-    """The row-major place in each window of its first greatest element, or its first NaN."""
+    """The row-major place in each window of its first greatest element, or its first NaN.
+
+    In a window that holds only padding it is `pool.size`, which is no place.
+    """
     taps, sides = pool.taps(), [x.taps for x in pool.actual.values()]
     source = padded(data, pool.actual, lowest(data.dtype))
 
@@ -213,6 +235,7 @@ def pool_argmax(
     """[the greatest of each window of `pool2d`, the int64 position of the first such element].
 
     Positions count in row-major order through one image, or with `counts_batch` through `data`.
+    That of a window which holds only padding is -1.
     """
     operands = Operands("pool_argmax", data=data)
     pool = _read_pool(operands, "HW", layout, kernel, False, stride, 1, padding)
@@ -226,7 +249,7 @@ def pool_argmax(
     def position(indices: list[Var]) -> Expr:
         source, _ = pool.unpadded(indices, unravel_index(winners(indices), sides))
         flat = ravel_index([cast(source[n], INT64) for n in axes], [data.shape[n] for n in axes])
-        return cast(flat, INT64)
+        return select(winners(indices) < pool.size, cast(flat, INT64), -1)
 
     return [greatest, stage(greatest.shape, position, "pool_position")]
 
@@ -270,13 +293,16 @@ def pool_grad(
     operands.choice("pool_type", pool_type, ("max", "avg"))
     pool = _read_pool(operands, "HW", layout, kernel, ceil_mode, stride, 1, padding)
     shape = operands.expect("grads", get_const_tuple(pool.shape(data)))
-    sides, wide = [x.taps for x in pool.actual.values()], _sum_dtype(grads.dtype)
+    sides, wide = [x.taps for x in pool.actual.values()], _sum_dtype(grads.dtype, pool.size)
     if pool_type == "max":
         winners = _winners(data, pool, _pool(operands, pool, "max", False))
         shares, domain = grads, shape
 
         def split(point: Sequence[Any]) -> tuple[list[Any], list[Any]]:
             return list(point), unravel_index(winners(point), sides)
+
+        def is_counted(*point: Any) -> Expr:
+            return winners(point) < pool.size
 
     else:
         # The taps come just after the rows and columns, so that later axes stay innermost.
@@ -291,13 +317,16 @@ def pool_grad(
         def split(point: Sequence[Any]) -> tuple[list[Any], list[Any]]:
             return [*point[:at], *point[at + 2 :]], list(point[at : at + 2])
 
+        def is_counted(*point: Any) -> Expr:
+            return pool.unpadded(*split(point))[1]
+
     total = te.scatter(
         data.shape,
         domain,
         lambda *point: pool.unpadded(*split(point))[0],
         lambda *point: shares(split(point)[0]).astype(wide),
         te.sum,
-        where=lambda *point: pool.unpadded(*split(point))[1],
+        where=is_counted,
         name="pool_grad",
     )
     return narrowed(total, grads.dtype)
@@ -309,8 +338,8 @@ def _adaptive(
     operands = Operands(name, data=data)
     axes, shape = spatial_axes(operands, "data", layout, letters), operands.shape("data")
     sizes = dict(zip(axes, operands.sizes("output_size", size, len(axes)), strict=True))
-    if any(equal_const_int(shape[axis], 0) for axis in axes):
-        raise operands.refuse("data has nothing to pool")
+    for axis in axes:
+        operands.require(exact(shape[axis]) > 0, "data has nothing to pool")
 
     def cell(axis: int, index: Var) -> tuple[Any, Any]:
         """The start and the length of a window."""
@@ -329,9 +358,17 @@ def _adaptive(
         return data(replaced(indices, moved)), list(taps.values())
 
     def count(indices: list[Var]) -> Any:
-        return prod(cell(axis, indices[axis])[1] for axis in axes)
+        return count_of([cell(axis, indices[axis])[1] for axis in axes])
 
-    return _fold(operands, pool_type, replaced(shape, sizes), window, count)
+    def longest(extent: Any, count: Any) -> Any:
+        is_fixed = isinstance(extent, int) and isinstance(count, int)
+        return min(extent // max(count, 1) + 2, extent) if is_fixed else extent
+
+    most = count_of([longest(shape[axis], sizes[axis]) for axis in axes])
+    is_global = all(equal_const_int(each, 1) for each in sizes.values())
+    if pool_type == "avg" and is_global and is_long(most):
+        return mean(data, axes, keepdims=True)
+    return _fold(operands, pool_type, replaced(shape, sizes), window, count, most)
 
 
 def adaptive_pool(data: Tensor, output_size: Any, pool_type: str, layout: str = "NCHW") -> Tensor:
@@ -390,7 +427,7 @@ def fixed_point_avg_pool2d(
     operands.integers("data")
     before, after = (operands.scalar(each, INT64) for each in zeros)
     pool = _read_pool(operands, "HW", layout, kernel, False, stride, 1, padding)
-    source, taps, wide = padded(data, pool.actual), pool.taps(), _sum_dtype(data.dtype)
+    source, taps, wide = padded(data, pool.actual), pool.taps(), _sum_dtype(data.dtype, pool.size)
     total = stage(
         pool.shape(data),
         lambda i: te.sum(source(pool.source(i, taps)).astype(wide), taps),

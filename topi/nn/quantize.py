@@ -9,6 +9,7 @@ from ... import te
 from ...ir.dtype import as_dtype
 from ...ir.expr import Expr, Var
 from ...ir.operators import as_expr, cast, select
+from ...ir.requirements import exact
 from ...ir.tensor import Tensor
 from .. import tag
 from ..operands import Operands
@@ -37,8 +38,10 @@ def _simulate(operands: Operands, axis: int, convert: Callable[..., Expr]) -> Te
         if all(equal_const_int(extent, 1) for extent in tensor.shape):
             return operands.scalar(argument, accumulator(data.dtype))
         at = operands.axis("axis", axis, len(shape))
-        (count,) = operands.expect(argument, [shape[at]])
+        (count,) = operands.shape(argument, 1)
         # A symbolic extent may turn out to be 1.
+        fits = (exact(count) == 1) | (exact(count) == exact(shape[at]))
+        operands.require(fits, f"{argument} must have the shape {(shape[at],)}, not {(count,)}")
         return tensor(indices[at] if isinstance(count, int) else indices[at] % count)
 
     def element(indices: list[Var]) -> Expr:

@@ -17,7 +17,7 @@ from ...ir.expr import Expr, Var
 from ...ir.operators import cast, select
 from ...ir.tensor import Tensor
 from .. import tag
-from ..interpolation import rounded_away, unfused_product
+from ..interpolation import rounded_away
 from ..operands import Operands
 from ..stages import accumulator, stage, widened
 
@@ -118,7 +118,7 @@ def quantize_range(
     def parameters(start: Expr, end: Expr) -> list[Expr]:
         size = te.max(te.max(te.abs(start), te.abs(end)), 1)
         start = te.min(start, 0)
-        end = te.max(te.max(end, start + unfused_product(size, cast(minimum_width, FLOAT32))), 0)
+        end = te.max(te.max(end, start + size * cast(minimum_width, FLOAT32)), 0)
         if mode != "scaled":
             return [start, end, _steps_per_unit(low, high, start, end).astype(FLOAT32)]
         scale = te.min(*_widest_scale(low + bool(narrow), high, start, end))
@@ -131,7 +131,7 @@ def quantize_range(
         elif mode == "scaled":
             whole = nearest(_between(value, start, end) * scale)
         else:
-            steps = unfused_product(_between(value, start, end) - start, scale)
+            steps = (_between(value, start, end) - start) * scale
             whole = nearest(steps + float(low))
         # The greatest int32 is no float32, so the bound is the float just below it.
         return _between(whole, float(low), float(min(high, 2**31 - 128))).astype(dtype)
@@ -232,7 +232,7 @@ def to_levels(
 
     def element(value: Expr, start: Expr, end: Expr, scale: Expr, zero: Expr, step: Expr) -> Expr:
         rise = _between(value.astype(FLOAT32), start, end) - start
-        steps = select(step.equal(0), 0, rise / step) if divides else unfused_product(rise, scale)
+        steps = select(step.equal(0), 0, rise / step) if divides else rise * scale
         return cast(te.floor(steps - zero + 0.5) * step, data.dtype)
 
     return ranges.apply(element, ranges.derive("least greatest scale zero step", parameters))
@@ -271,7 +271,7 @@ def fake_quantize_scaled(
 
     def element(given: Expr, start: Expr, end: Expr, scale: Expr, step: Expr) -> Expr:
         value = _between(widened(given), start, end) if clips else widened(given)
-        return (_ROUNDINGS[rounding](unfused_product(value, scale)) * step).astype(data.dtype)
+        return (_ROUNDINGS[rounding](value * scale) * step).astype(data.dtype)
 
     return ranges.apply(element, ranges.derive("least greatest scale step", parameters))
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from ... import te
 from ...ir.expr import Expr, Var
+from ...ir.requirements import exact
 from ...ir.tensor import Tensor
 from ..dimensions import read_layout, replaced
 from ..operands import Operands, listed
@@ -32,8 +33,7 @@ def fifo_buffer(data: Tensor, buffer: Tensor, axis: int) -> Tensor:
     at = operands.axis("axis", axis, len(shape))
     fresh = operands.expect("data", replaced(shape, {at: None}))[at]
     kept = shape[at] - fresh
-    if isinstance(kept, int) and kept < 0:
-        raise operands.refuse(f"data is longer than buffer along axis {at}")
+    operands.require(exact(kept) >= 0, f"data is longer than buffer along axis {at}")
 
     def element(indices: list[Var]) -> Expr:
         old = buffer(replaced(indices, {at: indices[at] + fresh}))
@@ -141,8 +141,9 @@ def batch_to_space_nd(
         n: shape[n] * block - (front + back)
         for n, (block, front, back) in enumerate(zip(blocks, before, after, strict=True), 1)
     }
-    if any(isinstance(extent, int) and extent < 0 for extent in extents.values()):
-        raise operands.refuse(f"the crops {before} and {after} remove more than there is")
+    for extent in extents.values():
+        reason = f"the crops {before} and {after} remove more than there is"
+        operands.require(exact(extent) >= 0, reason)
 
     def element(indices: list[Var]) -> Expr:
         whole = [(indices[n] + before[n - 1], blocks[n - 1]) for n in extents]

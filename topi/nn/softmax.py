@@ -10,8 +10,8 @@ from ...ir.expr import Expr, Var
 from ...ir.tensor import Tensor
 from .. import tag
 from ..operands import Operands
-from ..reduction import reduce_over
 from ..stages import stage, widened
+from ..summation import reduce_over
 
 
 def _shifted(name: str, x: Tensor, axis: int) -> Callable[[list[Any]], Expr]:

@@ -12,6 +12,7 @@ from typing import Any
 from ... import te
 from ...ir.expr import Expr, Var
 from ...ir.operators import cast
+from ...ir.requirements import exact
 from ...ir.tensor import Tensor
 from ...te import ir_builder
 from ..operands import Operands
@@ -30,8 +31,7 @@ def _read_matrix(operands: Operands, ranks: Sequence[int]) -> tuple[Any, Any, An
     operands.integers("sparse_indices")
     operands.expect("sparse_indices", shape[:1])
     (offsets,) = operands.integers("sparse_indptr", 1)
-    if offsets == 0:
-        raise operands.refuse("sparse_indptr needs an element more than there are rows")
+    operands.require(exact(offsets) > 0, "sparse_indptr needs an element more than there are rows")
     height, width = (*shape[1:], 1, 1)[:2]
     return offsets - 1, height, width
 
@@ -138,7 +138,9 @@ def sparse_transpose(
 ) -> list[Tensor]:
     """[data, indices, indptr] of the transpose of a square CSR matrix, with sorted rows."""
     matrix = [sparse_data, sparse_indices, sparse_indptr]
-    rows, _, _ = _read_matrix(_operands("sparse_transpose", None, *matrix), (1,))
+    operands = _operands("sparse_transpose", None, *matrix)
+    rows, _, _ = _read_matrix(operands, (1,))
+    operands.fits("a column", rows - 1, sparse_indices.dtype)
     zero, one = cast(0, sparse_indptr.dtype), cast(1, sparse_indptr.dtype)
 
     def body(ins: list[Any], outs: list[Any]) -> Any:

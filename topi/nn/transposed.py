@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ...ir.expr import Expr
+from ...ir.requirements import exact
 from ...ir.tensor import Tensor
 from ..dimensions import Layout, Named
 from ..operands import Operands
@@ -37,8 +38,8 @@ def _transposed(
             raise operands.refuse(f"output_padding, {extras}, must be below the stride, {strides}")
         before, after = widths[n], widths[n + count]
         extent = (extents[n] - 1) * strides[n] + (taps[n] - before - after + extras[n])
-        if isinstance(extent, int) and extent < 1:
-            raise operands.refuse(f"the padding, {padding!r}, leaves nothing of the result")
+        reason = f"the padding, {padding!r}, leaves nothing of the result"
+        operands.require(exact(extent) >= 1, reason)
         sliding[letter] = Window(extent, taps[n], strides[n], 1, before, after)
 
     def weight(tap: Named) -> Expr:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ...ir.dtype import DType
 from ...ir.expr import Expr, constant
+from ...ir.requirements import exact
 from ...ir.tensor import Tensor
 from ..operands import Operands, listed
 from .pad import pad
@@ -67,12 +68,12 @@ def windows(
     widths = pad_widths(operands, padding, spans)
     result = list(map(Window, extents, kernel, strides, dilations, widths, widths[count:]))
     for window, span in zip(result, spans, strict=True):
-        if isinstance(span, int) and span < 1:
-            raise operands.refuse("the kernel is empty")
-        if isinstance(window.slack, int) and window.slack < (1 - window.stride) * overhangs:
-            raise operands.refuse(
-                f"a window of {span} does not fit in {window.slack + span} padded elements"
-            )
+        operands.require(exact(span) >= 1, "the kernel is empty")
+        padded_extent = window.extent + (window.before + window.after)
+        operands.require(
+            exact(window.slack) >= (1 - window.stride) * overhangs,
+            f"a window of {span} does not fit in {padded_extent} padded elements",
+        )
     return result
 
 
