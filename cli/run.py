@@ -13,6 +13,7 @@ from typing import Annotated
 import typer
 
 from ..compat import install
+from ..runtime.paths import user_path
 
 # Everything after the script's name is the script's, options included.
 SETTINGS = {"allow_interspersed_args": False}
@@ -23,7 +24,7 @@ def command(
     args: Annotated[list[str] | None, typer.Argument(help="The script's own arguments.")] = None,
 ) -> None:
     """Run a script that was written for TVM, without editing it."""
-    path = os.path.abspath(script)
+    path = os.path.abspath(user_path(script))
     try:
         source = Path(path).read_bytes()
     except OSError as error:

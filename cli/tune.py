@@ -6,11 +6,11 @@ import signal
 import time
 from collections import Counter
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ..runtime.paths import user_path
 from . import common
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def command(
     threads: common.Threads = None,
     sizes: common.Sizes = None,
     log: common.Log = None,
-    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the curve.")] = None,
+    plot: Annotated[str | None, typer.Option(metavar="FILE", help="Draw the curve.")] = None,
     search: Annotated[
         str | None, typer.Option(help="xgboost (the default, if installed), analytic or random.")
     ] = None,
@@ -53,7 +53,7 @@ def command(
     budget = make_budget(seconds, trials, timeout)
     problem = common.load(workload, words, target, threads, sizes, winograd)
     if plot is not None:
-        check_plot(plot)
+        check_plot(user_path(plot))
     with progress_bar(budget, problem.name, None) as watch:
         result = tune_problem(problem, budget, log, search, seed, cluster, None, watch, start)
     work = count_work(problem)

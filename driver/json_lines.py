@@ -9,11 +9,14 @@ import json
 import os
 import stat
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
+from ..ir.errors import ArgumentError
 from ..runtime.disk_cache import write_atomically
+
+Item = TypeVar("Item")
 
 
 class RecordWarning(UserWarning):
@@ -47,11 +50,54 @@ def encode(value: Any) -> bytes:
     return json.dumps(value, separators=(",", ":"), allow_nan=False).encode()
 
 
+class LineFormat(NamedTuple):
+    """How to tell one kind of log from other files. A record of any version has all of `fields`,
+    and one that is written here begins with `start`."""
+
+    name: str
+    fields: frozenset[str]
+    start: bytes
+
+    def is_whole(self, line: bytes) -> bool:
+        try:
+            data = parse(line)
+        except ValueError:
+            return False
+        return isinstance(data, dict) and self.fields <= data.keys()
+
+    def is_torn(self, line: bytes) -> bool:
+        try:
+            parse(line)
+        except ValueError:  # a lone brace is how indented JSON begins
+            return line != b"{" and self.start.startswith(line[: len(self.start)])
+        return False
+
+    def refuse_other_files(self, path: Path) -> None:
+        """A slip such as `--log config.json` must not damage the file, whatever its name."""
+        lines = [line for _, line in read_lines(path)]
+        if lines and not any(map(self.is_whole, lines)) and not all(map(self.is_torn, lines)):
+            raise ArgumentError(f"{path} holds something other than {self.name}", "name a new file")
+
+
 def warn_of_skipped(path: Path, faults: Sequence[tuple[int, str]]) -> None:
     if faults:
         number, reason = faults[0]
         more = f" (and {len(faults) - 1} more)" if len(faults) > 1 else ""
         warnings.warn(f"{path}: skipped line {number}{more}: {reason}", RecordWarning, stacklevel=2)
+
+
+def parse_lines(
+    path: Path, lines: Iterable[tuple[int, bytes]], read: Callable[[bytes], Item]
+) -> dict[int, Item]:
+    """`read` of each line, by number. Where it raises ValueError, a warning gives the reason."""
+    items, faults = {}, []
+    for number, line in lines:
+        try:
+            items[number] = read(line)
+        except ValueError as error:
+            faults.append((number, str(error)))
+    warn_of_skipped(path, faults)
+    return items
 
 
 @contextlib.contextmanager
@@ -91,10 +137,16 @@ def append_lines(path: Path, lines: Iterable[bytes]) -> None:
             raise
 
 
-def replace_lines(path: Path, lines: Iterable[bytes]) -> None:
-    """Replace the file in one step. The caller holds its lock."""
+def edit_lines(path: Path, removed: Container[int], added: Iterable[bytes] = ()) -> None:
+    """Remove the lines of some numbers and add others, in one step. The rest keep their bytes.
+
+    The caller has held the file's lock since it read them.
+    """
     real = path.resolve()
     if real.is_file():
-        write_atomically(
-            real, b"".join(x + b"\n" for x in lines), stat.S_IMODE(real.stat().st_mode)
-        )
+        lines = enumerate(real.read_bytes().splitlines(keepends=True), 1)
+        data = b"".join(line for number, line in lines if number not in removed)
+        if data and not data.endswith(b"\n"):
+            data += b"\n"
+        data += b"".join(line + b"\n" for line in added)
+        write_atomically(real, data, stat.S_IMODE(real.stat().st_mode))

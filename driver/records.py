@@ -22,10 +22,16 @@ from ..ir.operation import topological_order
 from ..ir.target import Target
 from ..ir.tensor import Tensor
 from ..runtime.disk_cache import cache_directory
+from ..runtime.paths import user_path
 from .fingerprint import fingerprint
-from .json_lines import encode, parse, read_lines, warn_of_skipped
+from .json_lines import LineFormat, encode, parse, parse_lines, read_lines, warn_of_skipped
 
 FORMAT_VERSION = 1
+RECORD_LINES = LineFormat(
+    "tuning records in Tilewright's format",
+    frozenset(["version", "computation"]),
+    b'{"version":%d,' % FORMAT_VERSION,
+)
 Place = str | os.PathLike[str]
 
 _COMPUTATION = re.compile(rb'"computation"\s*:\s*"([0-9a-f]{64})"')
@@ -136,7 +142,7 @@ def as_path(place: Place | None) -> Path:
         return cache_directory() / "records"
     if not isinstance(place, str | os.PathLike) or not os.fspath(place) or "\0" in str(place):
         raise ArgumentError(f"{place!r} is not the path of a record file", None, user_location())
-    return Path(place)
+    return user_path(place)
 
 
 def file_for(place: Place | None, computation: str) -> Path:
@@ -160,14 +166,7 @@ def _index(path: Path, stamp: tuple[int, ...]) -> dict[str, list[tuple[int, byte
 
 
 def parse_records(path: Path, lines: Iterable[tuple[int, bytes]]) -> list[Record]:
-    records, faults = [], []
-    for number, line in lines:
-        try:
-            records.append(record_from_line(line))
-        except ValueError as error:
-            faults.append((number, str(error)))
-    warn_of_skipped(path, faults)
-    return records
+    return list(parse_lines(path, lines, record_from_line).values())
 
 
 def load_records(place: Place | None, key: Key, winners_suffice: bool = False) -> list[Record]:

@@ -12,6 +12,8 @@ import hashlib
 import os
 from pathlib import Path
 
+from .paths import user_path
+
 __all__ = ["cache_directory", "load", "store"]
 
 DEFAULT_MEGABYTES = 256
@@ -23,7 +25,7 @@ _CHECKSUM_BYTES = 32
 def cache_directory() -> Path:
     """TILEWRIGHT_CACHE_DIR, or else the user's cache folder. It may not exist yet."""
     if chosen := os.environ.get("TILEWRIGHT_CACHE_DIR"):
-        return Path(os.path.expanduser(chosen))
+        return user_path(chosen)
     import platformdirs
 
     return platformdirs.user_cache_path("tilewright")

@@ -12,11 +12,10 @@ from pathlib import Path
 
 from ..ir.errors import TargetError
 from .disk_cache import write_atomically
+from .paths import FileName, user_path
 from .seal import sealed
 
 __all__ = ["create_shared", "find_compiler"]
-
-FileName = str | os.PathLike[str]
 
 
 def find_compiler() -> str | None:
@@ -41,14 +40,15 @@ def create_shared(
     remedy = "install a C compiler, name one with cc=, or export a .tar, which needs none"
     if compiler is None:
         raise TargetError("no C compiler was found to link with", remedy)
-    folder = Path(cwd or ".").absolute()
+    compiler = os.path.expanduser(compiler)
+    folder = user_path(cwd or ".").absolute()
     files = [objects] if isinstance(objects, str | os.PathLike) else objects
     with tempfile.TemporaryDirectory() as workspace:
         draft = Path(workspace) / Path(output).name
         command = [
             *([compiler] if shutil.which(compiler) else shlex.split(compiler)),
             *("-shared", "-fPIC", "-o", str(draft)),
-            *(str(folder / file) for file in files),
+            *(str(folder / user_path(file)) for file in files),
             *(shlex.split(options) if isinstance(options, str) else options or ()),
             # The pool's threads outlive dlclose, so their code must too.
             *("-Wl,-z,nodelete", "-pthread", "-lm"),
@@ -67,4 +67,4 @@ def create_shared(
             raise TargetError(f"cannot run the C compiler {compiler}: {error}", remedy) from None
         if done.returncode or not draft.exists():
             raise TargetError(f"linking failed:\n{shlex.join(command)}\n{done.stderr.strip()}")
-        write_atomically(folder / output, sealed(draft.read_bytes()), mode=0o777)
+        write_atomically(folder / user_path(output), sealed(draft.read_bytes()), mode=0o777)

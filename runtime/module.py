@@ -6,12 +6,12 @@ import functools
 import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ..ir.errors import ArgumentError, TargetError
 from .device import Device, device
 from .machine import check_runs_here
+from .paths import user_path
 from .signature import Machine, Signature
 
 if TYPE_CHECKING:
@@ -246,7 +246,7 @@ class Module(_NativeCallable):
         """
         from .shipping import save
 
-        save(self, Path(file_name), fmt)
+        save(self, user_path(file_name), fmt)
 
     def export_library(
         self,
@@ -267,7 +267,7 @@ class Module(_NativeCallable):
 
         if fpack_imports is not None:
             raise ArgumentError("fpack_imports is not supported", "imports are always packed")
-        export_library(self, Path(file_name), fcompile, addons or (), workspace_dir, kwargs)
+        export_library(self, user_path(file_name), fcompile, addons or (), workspace_dir, kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from .serialize import module_from_bytes, module_to_bytes

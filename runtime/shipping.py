@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import ctypes
 import io
-import os
 import re
 import shutil
 import tarfile
@@ -24,10 +23,11 @@ from .c_interface import HEADER_START, header_text, wrapper_text
 from .device_module import DeviceModule, PtxFile
 from .disk_cache import write_atomically
 from .jit import find_symbol
-from .linker import FileName, create_shared
+from .linker import create_shared
 from .machine import check_runs_here, host_machine, platform_of
 from .module import Module
 from .native import compile_text, runtime_text
+from .paths import FileName, user_path
 from .seal import SEAL_BYTES, is_sealed, sealed
 from .serialize import describe, module_to_bytes, read_modules, rebuild
 
@@ -86,7 +86,7 @@ def export_library(
         options = {**options, "cc": _cross_compiler(triple)}
     runtime = compile_text(runtime_text(triple, "standalone") + wrapper_text(signatures), triple)
     with tempfile.TemporaryDirectory() as temporary:
-        workspace = Path(workspace_dir or temporary)
+        workspace = user_path(workspace_dir or temporary)
         objects = {
             workspace / f"lib{n}.o": _described_object(each, triple)
             for n, each in enumerate(modules)
@@ -94,13 +94,13 @@ def export_library(
         objects[workspace / "runtime.o"] = runtime
         for name, contents in objects.items():
             write_atomically(name, contents)
-        files = [os.fspath(name) for name in (*objects, *addons)]
+        files = [str(user_path(name)) for name in (*objects, *addons)]
         (fcompile or create_shared)(str(path), files, **options)
     write_atomically(header, header_text(signatures).encode())
 
 
 def load(file_name: FileName) -> Module:
-    path = Path(file_name)
+    path = user_path(file_name)
     try:
         data = path.read_bytes()
     except OSError as error:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from numbers import Integral
-from pathlib import Path
 from typing import Any, get_args
 
 from ..ir.errors import user_location
@@ -19,6 +18,7 @@ from ..ir.operation import ComputeOp, PlaceholderOp
 from ..ir.operators import as_expr
 from ..ir.statement import LoopKind
 from ..ir.tensor import IterVar, Tensor, spatial_axis
+from ..runtime.paths import user_path
 from .binding import bind, keep_threads
 from .layout import IndexMap, LayoutError, as_index_map, parse_layout
 from .packing import pack
@@ -268,8 +268,8 @@ class Stage(StageState):
             text = getattr(pragma_value, "value", pragma_value)
             if not isinstance(text, str):
                 self._refuse(action, f"its value is {text!r}", "give LLVM assembly or a .ll file")
-            is_file = text.endswith(".ll") and os.path.isfile(text)
-            self._imports.append(Path(text).read_text(errors="replace") if is_file else text)
+            is_file = text.endswith(".ll") and os.path.isfile(user_path(text))
+            self._imports.append(user_path(text).read_text(errors="replace") if is_file else text)
         elif pragma_type == "debug_skip_region":
             self._refuse(action, "skipping a loop would change the answer", "remove the pragma")
         self._loops.pragmas.append((axis, pragma_type, pragma_value))

@@ -17,6 +17,7 @@ from typing import Any
 from ..ir.errors import ArgumentError, Error, Location
 from ..ir.expr import Var
 from ..ir.tensor import Tensor
+from ..runtime.paths import user_path
 from .problem import Problem, make_problem, split_arguments
 from .workloads import WORKLOADS
 
@@ -45,6 +46,7 @@ def _users_code(what: str, file: str) -> Iterator[None]:
 
 
 def _from_file(file: str, name: str) -> Callable[..., Any]:
+    file = str(user_path(file))
     try:
         source = Path(file).read_bytes()
     except (OSError, ValueError) as error:

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..driver.json_lines import append_lines, locked, parse, read_lines, replace_lines
+from ..driver.json_lines import append_lines, edit_lines, locked, parse_lines, read_lines
 from ..driver.records import (
-    FORMAT_VERSION,
+    RECORD_LINES,
     Key,
     Place,
     Record,
@@ -17,11 +17,10 @@ from ..driver.records import (
     best_record,
     file_for,
     parse_records,
+    record_from_line,
     standing_winners,
 )
 from ..ir.errors import ArgumentError
-
-_RECORD_SUFFIXES = (".jsonl", ".json", ".log")
 
 
 def files_of(place: Place | None) -> list[Path]:
@@ -43,20 +42,11 @@ def read_all(places: Sequence[Place | None]) -> list[Record]:
     return [record for path in paths for record in parse_records(path, read_lines(path))]
 
 
-def _refuse_another_kind(path: Path) -> None:
-    """A slip such as `--log kernels.py` must not append to the user's source."""
-    if path.suffix not in _RECORD_SUFFIXES and path.is_file():
-        lines = read_lines(path)
-        if lines and not any(line.startswith(b'{"') for _, line in lines):
-            reason = f"{path} holds something other than tuning records"
-            raise ArgumentError(reason, "name a new file, such as records.jsonl")
-
-
 def prepare_file(place: Place | None, computation: str) -> Path:
     """The file for a computation's records, once it is known to take them."""
     path = file_for(place, computation)
     try:
-        _refuse_another_kind(path)
+        RECORD_LINES.refuse_other_files(path)
         path.parent.mkdir(parents=True, exist_ok=True)
         append_lines(path, [])
     except OSError as error:
@@ -97,29 +87,20 @@ def _seconds(record: Record) -> float:
     return record.seconds or 0.0
 
 
-def _is_foreign(line: bytes) -> bool:
-    """Whether a line is whole, but not ours to judge: another release's, or another program's."""
-    try:
-        data = parse(line)
-    except ValueError:
-        return not line.startswith(b"{")
-    return not (
-        isinstance(data, dict) and data.get("version") == FORMAT_VERSION and "trace" in data
-    )
-
-
 def prune(place: Place | None, keep: int) -> tuple[int, int]:
-    """Leave the best `keep` records of each key. Gives the numbers of lines kept and removed."""
+    """Leave the best `keep` records of each key, and every line that is not known to be a worse
+    record or a torn one. Gives the numbers of lines kept and removed."""
     kept = removed = 0
     for path in files_of(place):
         with locked(path):
             lines = read_lines(path)
-            groups = by_key(parse_records(path, lines))
-            if not groups:  # it may not be a record file at all
-                kept += len(lines)
-                continue
-            survivors = [x.line() for each in groups.values() for x in _worth_keeping(each, keep)]
-            survivors += [line for _, line in lines if _is_foreign(line)]
-            replace_lines(path, survivors)
-        kept, removed = kept + len(survivors), removed + len(lines) - len(survivors)
+            records = parse_lines(path, lines, record_from_line)
+            groups = by_key(records.values()).values()
+            best = {id(record) for each in groups for record in _worth_keeping(each, keep)}
+            spare = {number for number, record in records.items() if id(record) not in best}
+            if records:  # otherwise it may not be a record file at all
+                spare.update(number for number, line in lines if RECORD_LINES.is_torn(line))
+            if spare:
+                edit_lines(path, spare)
+        kept, removed = kept + len(lines) - len(spare), removed + len(spare)
     return kept, removed

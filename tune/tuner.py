@@ -30,6 +30,7 @@ from ..driver.reference.arguments import bind_arguments
 from ..ir.errors import ArgumentError, user_location
 from ..ir.expr import Var
 from ..ir.tensor import Tensor
+from ..runtime.paths import user_path
 from ..schedule.schedule import Schedule
 from .engine import INTERRUPTED, Budget, Engine, Entry, StopTuning
 from .examples import aligned_copy
@@ -100,7 +101,7 @@ class Tuning:
         """Draw each trial and the best so far, in the format that the file's suffix names."""
         from .plotting import plot
 
-        plot(self, self._problem.name, Path(file))
+        plot(self, self._problem.name, user_path(file))
 
 
 class _Recorder:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import functools
 import json
 import math
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ...driver.build import build
 from ...driver.recorded import replayed
-from ...driver.records import Record, best_record, key_of
+from ...driver.records import Record, allowed, as_path, best_record, computation_of, key_of
 from ...ir.errors import Error
 from ...ir.operation import ComputeOp
 from ...ir.target import Target, as_target
@@ -257,6 +256,8 @@ class SearchTask:
         budget, policy = tuning_options._budget(), search_policy or SketchPolicy(self)
         log, *copies = _filenames(tuning_options.measure_callbacks, RecordToFile) or [None]
         problem = self.compute_dag._problem(self.target, self.workload_key)
+        for copy in copies:  # a file that cannot take the records is refused before any tuning
+            record_files.prepare_file(copy, computation_of(problem.outputs, ()))
         record_files.merge([*policy._files, *policy._model._files], log)
         search, examples = policy._model._search, self._examples(problem)
         with progress_bar(budget, problem.name, None if tuning_options.verbose else False) as watch:
@@ -271,9 +272,9 @@ class SearchTask:
 
     def _best(self, log_file: Any) -> Record:
         problem = self.compute_dag._problem(self.target)
-        key = key_of(problem.outputs, (), self.target, problem.threads)
-        found = record_files.read_all([log_file]) if os.path.exists(log_file) else []
-        groups = record_files.by_key(x for x in found if x.key[:2] == key[:2])
+        key = key_of(problem.outputs, (), problem.target, problem.threads)
+        found = record_files.read_all([log_file]) if as_path(log_file).exists() else []
+        groups = record_files.by_key(x for x in allowed(found, False) if x.key[:2] == key[:2])
         # TVM's logs do not depend on the number of threads, so the nearest will do.
         for each in sorted(groups, key=lambda each: abs(each.threads - key.threads)):
             if (best := best_record(groups[each])) is not None:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 from ....driver.json_lines import append_lines
+from ....runtime.paths import user_path
 from .entities import refuse
 from .measure import MeasureInput, MeasureResult
-from .record import check_protocol, encode
+from .record import LOG_LINES, check_protocol, encode
 
 __all__ = ["log_to_file", "progress_bar"]
 
@@ -30,13 +29,16 @@ def scale_of(si_prefix: str) -> float:
 def log_to_file(file_out: Any, protocol: str = "json") -> Callback:
     """Append each trial to a path or an open file."""
     check_protocol(protocol)
+    path = None if hasattr(file_out, "write") else user_path(file_out)
+    if path is not None:
+        LOG_LINES.refuse_other_files(path)
 
     def log(tuner: Any, inputs: Sequence[MeasureInput], results: Sequence[MeasureResult]) -> None:
         lines = list(map(encode, inputs, results))
-        if hasattr(file_out, "write"):
+        if path is None:
             file_out.write("".join(line + "\n" for line in lines))
         else:
-            append_lines(Path(os.fsdecode(file_out)), [line.encode() for line in lines])
+            append_lines(path, [line.encode() for line in lines])
 
     return log
 

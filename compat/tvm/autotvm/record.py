@@ -12,6 +12,7 @@ from typing import Any
 from ....driver import json_lines
 from ....ir.errors import Error
 from ....ir.target import Target
+from ....runtime.paths import user_path
 from .dispatch import ApplyHistoryBest
 from .entities import refuse
 from .measure import MeasureInput, MeasureResult
@@ -22,6 +23,9 @@ __all__ = ["decode", "encode", "load_from_buffer", "load_from_file", "pick_best"
 
 Pair = tuple[MeasureInput, MeasureResult]
 
+LOG_LINES = json_lines.LineFormat(
+    "AutoTVM records", frozenset(["input", "config", "result"]), b'{"input": ['
+)
 _LOG_VERSION = 0.2
 _TVM_VERSION = "0.19.0"
 _FAILED_COST = 1e9
@@ -67,41 +71,52 @@ def decode(row: str | bytes, protocol: str = "json") -> Pair:
         raise ValueError("it is not a whole AutoTVM record") from None
 
 
-def _decode_all(path: Path, lines: Iterable[tuple[int, Any]]) -> Iterator[Pair]:
-    pairs, faults = [], []
-    for number, line in lines:
-        try:
-            if line.strip() and line[:1] not in ("#", b"#"):
-                pairs.append(decode(line))
-        except ValueError as error:
-            faults.append((number, str(error)))
-    json_lines.warn_of_skipped(path, faults)
-    return iter(pairs)
+def _decode_all(path: Path, lines: Iterable[tuple[int, bytes]]) -> dict[int, Pair]:
+    wanted = ((number, line) for number, line in lines if line and not line.startswith(b"#"))
+    return json_lines.parse_lines(path, wanted, decode)
 
 
-def load_from_buffer(file: Iterable[str]) -> Iterator[Pair]:
-    return _decode_all(Path(str(getattr(file, "name", "log"))), enumerate(file, 1))
+def _read_log(filepath: str | bytes | os.PathLike[str]) -> tuple[dict[int, bytes], dict[int, Pair]]:
+    """The lines of a log and the records among them, by line number."""
+    path = user_path(filepath)
+    path.stat()  # a missing log is the caller's mistake
+    lines = json_lines.read_lines(path)
+    return dict(lines), _decode_all(path, lines)
+
+
+def load_from_buffer(file: Iterable[str | bytes]) -> Iterator[Pair]:
+    lines = enumerate((os.fsencode(line).strip() for line in file), 1)
+    return iter(_decode_all(Path(str(getattr(file, "name", "log"))), lines).values())
 
 
 def load_from_file(filepath: str | bytes | os.PathLike[str]) -> Iterator[Pair]:
     """The records of a log. A damaged line is skipped with a warning."""
-    path = Path(os.fsdecode(filepath))
-    path.stat()  # a missing log is the caller's mistake
-    return _decode_all(path, json_lines.read_lines(path))
+    return iter(_read_log(filepath)[1].values())
 
 
 def pick_best(in_file: Any, out_file: Any) -> None:
-    """Leave in `out_file` the best record of each task and target, from both files."""
-    pairs = list(load_from_file(in_file))
+    """Leave in `out_file` the best record of each task and target, from both files.
 
-    def best_lines() -> list[str]:
-        best = {id(config) for _, config in ApplyHistoryBest(pairs)._best.values()}
-        return [encode(*pair) for pair in pairs if id(pair[0].config) in best]
+    Records that cannot be ranked here, such as those for OpenCL, all count as best, and any other
+    line of `out_file` stays as it is.
+    """
+    lines, pairs = _read_log(in_file)
+
+    def changes(present: Iterable[bytes], held: dict[int, Pair]) -> tuple[set[int], list[bytes]]:
+        """The numbers of the held records that have lost, and the lines to add."""
+        ranking = ApplyHistoryBest([*held.values(), *pairs.values()])
+        best = {id(config) for _, config in ranking._best.values()}
+        chosen = {number for number, (given, _) in pairs.items() if id(given.config) in best}
+        chosen.update(n for n in lines.keys() - pairs if LOG_LINES.is_whole(lines[n]))
+        arriving = dict.fromkeys(lines[number] for number in sorted(chosen))
+        for line in present:
+            arriving.pop(line, None)
+        return {n for n, (given, _) in held.items() if id(given.config) not in best}, list(arriving)
 
     if hasattr(out_file, "write"):
-        out_file.writelines(line + "\n" for line in best_lines())
+        out_file.writelines(line.decode() + "\n" for line in changes((), {})[1])
         return
-    path = Path(os.fsdecode(out_file))
-    with json_lines.locked(path):
-        pairs += load_from_file(path)
-        json_lines.replace_lines(path, [line.encode() for line in best_lines()])
+    with json_lines.locked(path := user_path(out_file)):
+        LOG_LINES.refuse_other_files(path)
+        present, held = _read_log(path)
+        json_lines.edit_lines(path, *changes(present.values(), held))

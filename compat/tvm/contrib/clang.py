@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ....ir.errors import TargetError
+from ....runtime.paths import user_path
 from ..target import llvm_version_major
 
 __all__ = ["create_llvm", "find_clang"]
@@ -33,14 +34,13 @@ def create_llvm(
     cc: str | None = None,
 ) -> str:
     """The LLVM assembly of some files or pieces of C++, which is also written to `output`."""
-    compiler = cc or find_clang()[0]
+    compiler = os.path.expanduser(cc or find_clang()[0])
     with tempfile.TemporaryDirectory() as folder:
         files = []
         for number, given in enumerate([inputs] if isinstance(inputs, str) else inputs):
-            if not os.path.isfile(given):
+            if not os.path.isfile(source := user_path(given)):
                 (source := Path(folder) / f"input{number}.cc").write_text(given)
-                given = str(source)
-            files.append(given)
+            files.append(str(source))
         # Without optimisation, clang would forbid optimising and inlining the functions later.
         command = [compiler, "-O2", *(options or ()), "-S", "-emit-llvm", "-o", "-", *files]
         try:
@@ -50,5 +50,5 @@ def create_llvm(
     if done.returncode:
         raise TargetError(f"{compiler} failed:\n{done.stderr.strip()}")
     if output is not None:
-        Path(output).write_text(done.stdout)
+        user_path(output).write_text(done.stdout)
     return done.stdout

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import importlib
-import os
 import subprocess
-from pathlib import Path
 
 from ....ir.errors import ArgumentError, TargetError
 from ....ir.tensor import IterVar
+from ....runtime.paths import FileName, user_path
 from ....schedule.schedule import Schedule
 from ....schedule.stage import Stage
 
 __all__ = ["viz_dataflow_graph", "viz_itervar_relationship_graph", "viz_schedule_tree"]
 
-FileName = str | os.PathLike[str]
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "", "\0": "", "&": "&amp;"})
 
 
@@ -46,7 +44,7 @@ def _axis(stage: Stage, axis: IterVar) -> str:
 def _deliver(lines: list[str], show_svg: bool, path: FileName, as_string: bool) -> str | None:
     text = "\n    ".join(["digraph {", "node [shape=box]", *lines]) + "\n}\n"
     if path:
-        Path(path).write_text(text, encoding="utf-8")
+        user_path(path).write_text(text, encoding="utf-8")
     if show_svg:
         try:
             display = importlib.import_module("IPython.display")

@@ -9,6 +9,8 @@ import weakref
 from pathlib import Path
 from shutil import which
 
+from ....runtime.paths import user_path
+
 __all__ = ["TempDirectory", "tempdir", "which"]
 
 
@@ -24,6 +26,7 @@ class TempDirectory:
         self, custom_path: str | os.PathLike[str] | None = None, keep_for_debug: bool | None = None
     ):
         if custom_path:
+            custom_path = user_path(custom_path)
             os.mkdir(custom_path)  # fails if it exists, so that nobody's files are ever removed
         self.temp_dir = os.path.abspath(custom_path or tempfile.mkdtemp())
         self._finalizer = weakref.finalize(self, _remove, self.temp_dir, os.getpid())
