@@ -1,6 +1,7 @@
 """What must hold of a graph: however it is compiled, it gives NumPy's results and no more."""
 
 import contextlib
+import re
 from functools import partial
 from unittest import mock
 
@@ -56,7 +57,7 @@ def _as_function(graph, apply=lambda function: function):
         names = [f"x{place}" for place in range(len(node.parents))]
         if names:
             text = f"lambda {', '.join(names)}: {node.text.format(*names)}"
-            is_operator = node.text.startswith("topi.") and ".shape" not in node.text
+            is_operator = node.text.startswith("topi.") and not re.search(r"\.shape| te\.", text)
             steps[node] = (apply if not is_operator else lambda x: x)(eval(text, graph.names))
     order = [(graph.nodes.index(x), [graph.nodes.index(p) for p in x.parents]) for x in steps]
     inputs, outputs = (
