@@ -20,6 +20,7 @@ from ..llvm.native import optimize, parsed, target_machine
 from ..llvm.text import METADATA, ModuleText
 from .imports import Import, prototypes, read_import
 from .kernel import ATTRIBUTES, emit_kernel
+from .masked_loads import fence_masked_loads
 
 __all__ = ["compile_functions", "source_text"]
 
@@ -88,6 +89,8 @@ def _optimized(program: _Program) -> Iterator[Any]:
         with parsed(program.text, program.machine, context) as module:
             _link(module, program.imports, context)
             optimize(module, program.machine)
+            if program.target.has_feature("avx512f"):
+                fence_masked_loads(module, program.machine, context)
             yield module
     except TargetError:
         raise

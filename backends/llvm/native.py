@@ -43,8 +43,19 @@ def optimize(module: Any, machine: Any) -> None:
     options.loop_vectorization = True
     options.slp_vectorization = False
     builder = llvm.create_pass_builder(machine, options)
-    # A pass manager can run only once, and llvmlite's own `close` fails to free it.
-    manager = builder.getModulePassManager()
+    _run_once(builder.getModulePassManager(), module, builder)
+
+
+def inline_always(module: Any, machine: Any) -> None:
+    """Inline the functions that are marked `alwaysinline`, and change nothing else."""
+    manager = llvm.create_new_module_pass_manager()
+    manager.add_always_inliner_pass()
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
+    _run_once(manager, module, builder)
+
+
+def _run_once(manager: Any, module: Any, builder: Any) -> None:
+    """A pass manager can run only once, and llvmlite's own `close` fails to free it."""
     try:
         manager.run(module, builder)
     finally:
