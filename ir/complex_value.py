@@ -25,12 +25,13 @@ _REMEDY = "apply it to the parts, `.real` and `.imag`"
 class ComplexValue(Operand):
     """An element of a complex tensor."""
 
-    __slots__ = ("dtype", "imag", "real")
+    __slots__ = ("dtype", "imag", "readings", "real")
 
     def __init__(self, real: Any, imag: Any):
         parts = operators.promote(real, imag)
         self.dtype = complex_of(parts[0].dtype)
         self.real, self.imag = (operators.cast(each, self.dtype.part) for each in parts)
+        self.readings = None
 
     @property
     def variables(self) -> frozenset[Var]:
@@ -42,9 +43,6 @@ class ComplexValue(Operand):
 
     def conj(self) -> ComplexValue:
         return ComplexValue(self.real, -self.imag)
-
-    def equal(self, other: Any) -> Expr:
-        return self._operate("eq", self, other)
 
     def as_expr(self) -> Expr:
         raise ExpressionError(f"this operation is not defined on {self.dtype}", _REMEDY)

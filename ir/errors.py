@@ -25,7 +25,7 @@ def user_location() -> Location | None:
         module = str(frame.f_globals.get("__name__"))
         if module.startswith("tilewright.cli."):
             break  # beyond it there is only the parser of the command line
-        if module.partition(".")[0] not in ("tilewright", "contextlib", "functools"):
+        if module.partition(".")[0] not in ("tilewright", "contextlib", "functools", "numpy"):
             return Location(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return None
@@ -63,6 +63,10 @@ class ExpressionError(Error):
 
 class ExpressionValueError(ExpressionError, ValueError):
     """An ExpressionError where TVM programs catch ValueError."""
+
+
+class ExpressionTypeError(ExpressionError, TypeError):
+    """An ExpressionError where Python's protocols ask for TypeError."""
 
 
 class ScheduleError(Error):

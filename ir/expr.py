@@ -28,7 +28,9 @@ _NO_VARIABLES: frozenset[Var] = frozenset()
 class Expr(Operand):
     """A value: a scalar, or a vector of `dtype.lanes` scalars."""
 
-    __slots__ = ("__weakref__", "analysis", "dtype", "operands", "reads_memory", "variables")
+    __slots__ = (
+        "__weakref__", "analysis", "dtype", "operands", "readings", "reads_memory", "variables",
+    )  # fmt: skip
 
     dtype: DType
     operands: tuple[Expr, ...]
@@ -50,14 +52,14 @@ class Expr(Operand):
         self.operands = operands
         self.variables = variables
         self.reads_memory = reads
-        self.analysis = None
+        self.analysis = self.readings = None
 
     def with_operands(self, operands: Sequence[Expr]) -> Expr:
         """The same node over other operands of the same dtypes."""
         return self
 
     def as_expr(self) -> Expr:
-        return self
+        return self if self.readings is None else self.readings[0]
 
     def same_as(self, other: object) -> bool:
         return self is other

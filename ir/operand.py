@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from . import numpy_calls
 
 if TYPE_CHECKING:
     from .expr import Expr
@@ -28,8 +30,7 @@ class Operand:
 
     __slots__ = ()
 
-    # Makes NumPy scalars defer to our reflected operators instead of building object arrays.
-    __array_ufunc__ = None
+    readings: tuple[Any, Any] | None = None  # see `literals`
 
     def as_expr(self) -> Expr:
         raise NotImplementedError
@@ -51,6 +52,7 @@ class Operand:
     __and__, __rand__ = _forward("and"), _reflected("and")
     __or__, __ror__ = _forward("or"), _reflected("or")
     __xor__, __rxor__ = _forward("xor"), _reflected("xor")
+    __pow__, __rpow__ = _forward("pow"), _reflected("pow")
     __lt__, __le__ = _forward("lt"), _forward("le")
     __gt__, __ge__ = _forward("gt"), _forward("ge")
     __eq__ = _forward("eq")  # type: ignore[assignment]
@@ -60,15 +62,37 @@ class Operand:
     def __neg__(self) -> Expr:
         return self._operate("neg", self)
 
+    def __pos__(self) -> Self:
+        return self
+
+    def __abs__(self) -> Expr:
+        return self._operate("abs", self)
+
     def __invert__(self) -> Expr:
         return self._operate("not", self)
 
     def equal(self, other: Any) -> Expr:
         """The comparison `self == other`, as an expression."""
-        return self._operate("eq", self.as_expr(), other)
+        return self._operate("eq", self, other)
 
     def astype(self, dtype: Any) -> Expr:
         """This value converted to `dtype`."""
         from .operators import cast
 
         return cast(self, dtype)
+
+    def __array_ufunc__(self, function: Any, method: str, *values: Any, **options: Any) -> Any:
+        name = numpy_calls.operator_for(function, method, options)
+        # Only a tensor can take the others, whichever of them NumPy asked first.
+        taker = next((each for each in values if hasattr(each, "value_index")), self)
+        return taker._operate(name, *values)
+
+    def __array_function__(
+        self,
+        function: Callable[..., Any],
+        kinds: Collection[type],
+        values: Sequence[Any],
+        named: Mapping[str, Any],
+    ) -> Any:
+        is_known = all(hasattr(kind, "__float__") for kind in kinds)
+        return numpy_calls.call(function, values, named, is_known)

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from . import complex_value as _complex
+from . import exact_comparisons, powers
 from .dtype import BOOL, FLOAT32, FLOAT64, INDEX, INT32, INT64, UINT64, DType, as_dtype, complex_of
 from .errors import ExpressionError
 from .expr import FALSE, TRUE, Apply, Const, Expr, IntConst, apply, broadcast, constant
+from .literals import keeping_digits
 from .operand import Operand
 from .semantics import COMPARISONS, LANE_WISE, evaluate_operator
 
@@ -47,8 +49,7 @@ def as_expr(value: Any) -> Expr:
     """The expression for a number, an axis, a tensor element or an expression."""
     if isinstance(value, Operand):
         return value.as_expr()
-    if isinstance(value, np.ndarray) and value.ndim == 0:
-        value = value[()]
+    value = _scalar(value)
     if isinstance(value, np.int64 | np.float64):
         value = value.item()  # what np.prod or np.sqrt makes of Python numbers is still a literal
     if isinstance(value, _LITERALS) and not is_complex(value):
@@ -57,6 +58,10 @@ def as_expr(value: Any) -> Expr:
         f"a {type(value).__name__} cannot be used in an expression",
         "use a number, an axis, a variable or an element of a tensor",
     )
+
+
+def _scalar(value: Any) -> Any:
+    return value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value
 
 
 def _plain(value: Any) -> Any:
@@ -80,10 +85,14 @@ def fold(expr: Expr) -> Expr:
 
 def cast(value: Any, dtype: Any) -> Expr:
     """Convert to `dtype`. A Python number is converted from its full value."""
-    dtype = as_dtype(dtype)
+    return _cast(value, as_dtype(dtype))
+
+
+@keeping_digits
+def _cast(value: Any, dtype: DType) -> Expr:
     if dtype.is_complex or is_complex(value):
         return _complex.cast(value, dtype)  # type: ignore[no-any-return]
-    if isinstance(value, float):
+    if isinstance(value := _scalar(value), float):
         value = Const(FLOAT64, value)
     expr = as_expr(value)
     if expr.dtype.lanes not in (1, dtype.lanes):
@@ -129,13 +138,21 @@ def promote(*values: Any) -> list[Expr]:
     exprs = [as_expr(value) for value in values]
     dtype = reduce(common_dtype, (expr.dtype for expr in exprs))
     return [
-        expr if expr.dtype is dtype else cast(value if isinstance(value, float) else expr, dtype)
+        expr if expr.dtype is dtype else _cast(value, dtype)
         for value, expr in zip(values, exprs, strict=True)
     ]
 
 
 def binary(operator: str, left: Any, right: Any) -> Expr:
     """An arithmetic, bitwise or comparison operator on promoted operands."""
+    may_differ = operator in exact_comparisons.ORDERING and not is_complex(left, right)
+    if may_differ and (result := exact_comparisons.exactly(operator, left, right)) is not None:
+        return result
+    return _binary(operator, left, right)
+
+
+@keeping_digits
+def _binary(operator: str, left: Any, right: Any) -> Expr:
     if is_complex(left, right):
         return _complex.binary(operator, left, right)  # type: ignore[no-any-return]
     first, second = promote(left, right)
@@ -176,6 +193,7 @@ def _connect(operator: str, first: Expr, second: Expr) -> Expr:
     return second if isinstance(second, Const) else apply(operator, first, second)
 
 
+@keeping_digits
 def unary(operator: str, value: Any) -> Expr:
     """`neg`, `not`, `abs`, `popcount` or `clz`."""
     if is_complex(value):
@@ -192,6 +210,7 @@ def unary(operator: str, value: Any) -> Expr:
     return fold(apply(operator, expr))
 
 
+@keeping_digits
 def function(name: str, *values: Any) -> Expr:
     """A math function on floats, with promoted operands."""
     assert name in LANE_WISE, name
@@ -212,6 +231,7 @@ def as_condition(value: Any) -> Expr:
     return expr
 
 
+@keeping_digits
 def select(condition: Any, taken: Any, otherwise: Any, operator: str = "select") -> Expr:
     """`select` or `if_then_else` on promoted sides."""
     condition = as_condition(condition)
@@ -244,13 +264,17 @@ def zero(dtype: DType) -> Expr:
 
 def overloaded(operator: str, values: Sequence[Any]) -> Expr:
     """What a Python operator does. An operand that we do not know gets its own turn."""
+    values = list(map(_scalar, values))
     for value in values:
         known = isinstance(value, (Operand, complex, *_LITERALS))
         known = known and not getattr(value, "ndim", 0)
-        if not known and (operator in ("eq", "ne") or hasattr(value, "value_index")):
+        is_foreign = operator in ("eq", "ne") and not isinstance(value, np.ndarray)
+        if not known and (is_foreign or hasattr(value, "value_index")):
             return NotImplemented  # type: ignore[no-any-return]
     if len(values) == 1:
         return unary(operator, values[0])
+    if operator == "pow":
+        return powers.power(*values)
     is_real_division = operator == "div" and not is_complex(*values)
     if is_real_division and all(as_expr(value).dtype.is_signed for value in values):
         raise ExpressionError(

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from numbers import Number
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from . import operators
-from .dtype import INT32, DType
+import numpy as np
+
+from . import numpy_calls, operators
+from .dtype import BOOL, INT32, DType
 from .errors import ExpressionError, ExpressionValueError
-from .expr import Expr, TensorLoad, Var
+from .expr import Const, Expr, TensorLoad, Var
+from .literals import keeping_digits
 from .operand import Operand
 from .traverse import substitute_all
 
@@ -65,19 +69,33 @@ class IterVar(Operand):
     def same_as(self, other: object) -> bool:
         return self is other
 
-    # Programs look axes up in lists, so here == is plain identity.
-    def __eq__(self, other: object) -> bool:  # type: ignore[override]
-        return self is other
-
-    def __ne__(self, other: object) -> bool:  # type: ignore[override]
-        return self is not other
-
-    __hash__ = object.__hash__
+    def _operate(self, name: str, *operands: Any) -> Any:
+        if name in ("eq", "ne") and all(isinstance(each, IterVar) for each in operands):
+            return AxisComparison(name, *operands)
+        return super()._operate(name, *operands)
 
     def __repr__(self) -> str:
         if self.dom is None:
             return f"axis({self.name!r})"
         return f"axis({self.name!r}, range({self.dom.min}, {self.dom.min + self.dom.extent}))"
+
+
+class AxisComparison(Operand):
+    """`a == b` or `a != b`. Programs look axes up in lists, so its truth is their identity."""
+
+    dtype = BOOL
+
+    def __init__(self, operator: str, left: IterVar, right: IterVar):
+        self.operator, self.left, self.right = operator, left, right
+
+    def __bool__(self) -> bool:
+        return (self.left is self.right) == (self.operator == "eq")
+
+    def as_expr(self) -> Expr:
+        return operators.binary(self.operator, self.left, self.right)
+
+    def __repr__(self) -> str:
+        return repr(self.as_expr())
 
 
 def spatial_axis(name: str, extent: Expr) -> IterVar:
@@ -125,6 +143,11 @@ class Tensor(Operand):
             raise ExpressionValueError(
                 f"tensor {self.name!r} has {self.ndim} dimensions but got {len(indices)} indices"
             )
+        if any(getattr(index, "readings", None) for index in indices):
+            return keeping_digits(self._load)(*indices)
+        return self._load(*indices)
+
+    def _load(self, *indices: Any) -> Expr:
         exprs = [operators.as_expr(index) for index in indices]
         for expr in exprs:
             if not (expr.dtype.is_integer or expr.dtype.is_bool) or expr.dtype.lanes > 1:
@@ -165,23 +188,59 @@ class Tensor(Operand):
         return self is other
 
     def __eq__(self, other: object) -> Any:
-        if not isinstance(other, Tensor):
-            return self.as_expr() == other if self.ndim == 0 else False
-        if self.ndim == 0 and other.ndim == 0:
-            raise ExpressionValueError(
-                "== on two tensors of rank 0 is ambiguous",
-                "use a.equal(b) to compare their values, or a.same_as(b) for identity",
-            )
-        return self is other
+        return _compared("eq", self, other)
 
     def __ne__(self, other: object) -> Any:
-        equal = self == other
-        return not equal if isinstance(equal, bool) else self.as_expr() != other
+        return _compared("ne", self, other)
 
     __hash__ = object.__hash__
 
+    def __bool__(self) -> bool:
+        """Programs write `if bias:` for an optional tensor. A number or a mask means its value."""
+        if self.ndim and not self.dtype.is_bool:
+            return True
+        raise ExpressionValueError(
+            f"the truth of tensor {self.name!r} is not known until the kernel runs",
+            "use topi.where, & and | in place of `if`, `and` and `or`, or test `is not None`",
+        )
+
+    def __array__(self, *arguments: Any, **options: Any) -> Any:
+        raise numpy_calls.refusal("a NumPy array")
+
     def __repr__(self) -> str:
         return f"Tensor(shape={self.shape}, op.name={self.op.name})"
+
+
+class TensorComparison(Tensor):
+    """`a == b` or `a != b`, whose truth is their identity.
+
+    It is made when it is first used, as a program that looks for a tensor in a list compares it
+    with tensors of any shape.
+    """
+
+    def __init__(self, operator: str, left: Tensor, right: object):
+        self._comparison = (operator, left, right)
+
+    def __bool__(self) -> bool:
+        operator, left, right = self._comparison
+        return (left is right) == (operator == "eq")
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("op", "value_index", "shape", "dtype"):
+            raise AttributeError(name)
+        operator, left, right = self._comparison
+        made = left._operate(operator, left, right)
+        vars(self).update(vars(made))
+        made.op.outputs = (self,)
+        return getattr(self, name)
+
+
+def _compared(operator: str, tensor: Tensor, other: object) -> Any:
+    if isinstance(other, Operand) and not isinstance(other, Tensor | Const) and not tensor.ndim:
+        return tensor._operate(operator, tensor, other)  # part of the body of some other tensor
+    if isinstance(other, Operand | Number | np.generic) or hasattr(other, "__array__"):
+        return TensorComparison(operator, tensor, other)
+    return NotImplemented
 
 
 class TensorSlice(Operand):

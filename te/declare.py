@@ -10,6 +10,7 @@ from ..ir.complex_value import promote
 from ..ir.dtype import as_dtype
 from ..ir.errors import ExpressionError
 from ..ir.expr import Expr, Reduce, Var
+from ..ir.literals import in_one_reading
 from ..ir.operation import ComputeOp, Operation, PlaceholderOp
 from ..ir.operators import as_expr, is_complex
 from ..ir.tensor import IterVar, Tensor
@@ -71,7 +72,7 @@ def as_body(returned: Any, owner: str) -> list[Expr]:
     values = as_list(returned)
     if returned is None or not values:
         raise ExpressionError(f"the function of {owner} returned nothing", "return a value")
-    body = [as_expr(value) for value in values]
+    body = [as_expr(value) for value in in_one_reading(values)]
     for value in body:
         element_dtype(value.dtype, owner)
     return body

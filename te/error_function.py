@@ -7,6 +7,7 @@ from typing import Any
 from ..ir.dtype import FLOAT32
 from ..ir.errors import ExpressionError
 from ..ir.expr import Expr
+from ..ir.literals import keeping_digits
 from ..ir.operators import as_expr, select
 from .error_tables import ERFCX
 from .fitted import at_most, fitted
@@ -19,6 +20,7 @@ def scaled_erfc(x: Expr, bits: int | None = None) -> Expr:
     return u * fitted(ERFCX, u, bits)
 
 
+@keeping_digits
 def erfc(x: Any) -> Expr:
     """1 - erf(x), accurate also where it is tiny."""
     x = as_expr(x)

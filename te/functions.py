@@ -9,6 +9,7 @@ from ..ir import operators
 from ..ir.dtype import BOOL, FLOAT64, INT32
 from ..ir.errors import ExpressionError
 from ..ir.expr import Expr, apply, broadcast, constant
+from ..ir.literals import keeping_digits
 
 Unary = Callable[[Any], Expr]
 
@@ -32,6 +33,7 @@ def _binary(name: str, summary: str) -> Callable[[Any, Any], Expr]:
 
 
 def _rounding(name: str, direction: str) -> Unary:
+    @keeping_digits
     def function(x: Any) -> Expr:
         expr = operators.as_expr(x)
         return operators.function(name, expr) if expr.dtype.is_float else expr
@@ -41,6 +43,7 @@ def _rounding(name: str, direction: str) -> Unary:
 
 
 def _predicate(name: str, summary: str, on_integers: bool) -> Unary:
+    @keeping_digits
     def function(x: Any) -> Expr:
         (expr,) = operators.promote(x)
         if expr.dtype.part.is_float:
@@ -108,6 +111,7 @@ def clz(x: Any) -> Expr:
     return operators.cast(count, INT32.with_lanes(count.dtype.lanes))
 
 
+@keeping_digits
 def ldexp(x1: Any, x2: Any) -> Expr:
     """x1 times 2 to the integer power x2."""
     value, exponent = operators.as_expr(x1), operators.as_expr(x2)

@@ -10,6 +10,7 @@ from ..ir import operators, statement
 from ..ir import tensor as ir_tensor
 from ..ir.dtype import as_dtype
 from ..ir.errors import ExpressionError
+from ..ir.literals import keeping_digits
 from . import axes
 from .buffers import ramp
 from .checks import check_name, register_axis
@@ -53,6 +54,7 @@ def _immediate(is_float: bool) -> Callable[[Any, Any], ir.Expr]:
     return build
 
 
+@keeping_digits
 def _select(condition: Any, true_value: Any, false_value: Any) -> ir.Expr:
     """One of two values of the same dtype. It guards reads as `if_then_else` does."""
     sides = [operators.as_expr(true_value), operators.as_expr(false_value)]

@@ -14,6 +14,7 @@ from ..ir.complex_value import cast as complex_cast
 from ..ir.dtype import DType
 from ..ir.errors import ExpressionError
 from ..ir.expr import TRUE, Expr, Reduce, TensorLoad, Var, constant
+from ..ir.literals import in_one_reading
 from ..ir.operators import as_condition, as_expr, binary, select, zero
 from ..ir.tensor import IterVar, Reducer
 from ..ir.traverse import memory_nodes
@@ -55,9 +56,8 @@ class CommReducer:
             parts = zip((expr.real, expr.imag), starts, strict=True)
             return ComplexValue(*(self(x, axis=axis, where=where, init=y) for x, y in parts))
         is_tuple = isinstance(expr, list | tuple)
-        results = self._reduce(
-            [as_expr(each) for each in as_list(expr)], is_tuple, axis, where, init
-        )
+        where, *source = in_one_reading([where, *as_list(expr)])
+        results = self._reduce(list(map(as_expr, source)), is_tuple, axis, where, init)
         return tuple(results) if len(results) > 1 else results[0]
 
     def _reduce(

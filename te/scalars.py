@@ -12,6 +12,7 @@ from ..ir import operators
 from ..ir.dtype import BFLOAT16, DType, as_dtype
 from ..ir.errors import ExpressionError, ExpressionValueError
 from ..ir.expr import Const, Expr, constant
+from ..ir.literals import keeping_digits
 from .checks import element_dtype
 
 _BFLOAT16_MAX = float.fromhex("0x1.fep127")
@@ -26,6 +27,8 @@ def const(value: Any, dtype: Any = "int32") -> Expr:
         number = number.item()
     if not isinstance(number, int | float):
         raise ExpressionError(f"a constant must be a number, not {value!r}")
+    if dtype is None and type(value) is float:
+        return keeping_digits(operators.as_expr)(value)
     if dtype is None:
         dtype = value.dtype if hasattr(value, "dtype") else operators.literal_dtype(number)
     checked = element_dtype(dtype, "a constant")
@@ -103,7 +106,7 @@ def ceildiv(a: Any, b: Any) -> Expr:
 def _connected(operator: str, conditions: tuple[Any, ...]) -> Expr:
     if not conditions:
         raise ExpressionValueError("te.all and te.any need at least one condition")
-    result, *others = map(operators.as_condition, conditions)
+    result, *others = map(keeping_digits(operators.as_condition), conditions)
     for condition in others:
         result = operators.binary(operator, result, condition)
     return result

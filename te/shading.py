@@ -15,6 +15,7 @@ import numpy as np
 from ..ir.dtype import FLOAT32, FLOAT64, INT32, as_dtype
 from ..ir.errors import ExpressionError
 from ..ir.expr import Expr, constant
+from ..ir.literals import keeping_digits
 from ..ir.operators import as_expr, binary, cast, function, promote, reinterpret, select, unary
 
 __all__ = [
@@ -71,12 +72,23 @@ def _at_least_single(x: Expr) -> Expr:
     return cast(x, FLOAT32.with_lanes(x.dtype.lanes)) if x.dtype.bits == 16 else x
 
 
+@keeping_digits
 def clamp(x: Any, low: Any, high: Any) -> Expr:
     """min(max(x, low), high)."""
-    x, low, high = _together(x, low, high)
-    return binary("min", binary("max", x, low), high)
+    values = _together(x, low, high)
+    dtype = values[0].dtype
+    if dtype.is_integer:
+        # A bound that the dtype cannot hold is compared as it is, and does not wrap.
+        given = zip((x, low, high), values, strict=True)
+        values = [
+            new if isinstance(old, int) and dtype.limits[0] <= old <= dtype.limits[1] else old
+            for old, new in given
+        ]
+    result = binary("min", binary("max", values[0], values[1]), values[2])
+    return cast(result, dtype)
 
 
+@keeping_digits
 def sign(x: Any) -> Expr:
     """-1, 0 or 1. NaN stays NaN."""
     x = as_expr(x)
@@ -84,41 +96,48 @@ def sign(x: Any) -> Expr:
     return select(x > zero, _number(1, x), select(x < zero, _number(-1, x), unary("abs", x)))
 
 
+@keeping_digits
 def fmax(x: Any, y: Any) -> Expr:
     """The greater, or the one that is not NaN."""
     x, y = _floats("fmax", x, y)
     return select((x > y) | function("isnan", y), x, y)
 
 
+@keeping_digits
 def fmin(x: Any, y: Any) -> Expr:
     """The lesser, or the one that is not NaN."""
     x, y = _floats("fmin", x, y)
     return select((x < y) | function("isnan", y), x, y)
 
 
+@keeping_digits
 def fdim(x: Any, y: Any) -> Expr:
     """x - y where that is positive, and else 0."""
     x, y = _floats("fdim", x, y)
     return select(x <= y, _number(0, x), x - y)
 
 
+@keeping_digits
 def fma(x: Any, y: Any, z: Any) -> Expr:
     """x * y + z, rounded once. Written with operators, the product is rounded too."""
     return function("fma", *_floats("fma", x, y, z))
 
 
+@keeping_digits
 def mix(x: Any, y: Any, amount: Any) -> Expr:
     """x * (1 - amount) + y * amount."""
     x, y, amount = _floats("mix", x, y, amount)
     return binary("add", x * (_number(1, x) - amount), y * amount)
 
 
+@keeping_digits
 def step(edge: Any, x: Any) -> Expr:
     """0 where x < edge, and else 1."""
     edge, x = _floats("step", edge, x)
     return select(x < edge, _number(0, x), _number(1, x))
 
 
+@keeping_digits
 def smoothstep(low: Any, high: Any, x: Any) -> Expr:
     """0 up to `low`, 1 from `high`, and a cubic between."""
     low, high, x = _floats("smoothstep", low, high, x)
@@ -126,12 +145,14 @@ def smoothstep(low: Any, high: Any, x: Any) -> Expr:
     return share * share * (_number(3, x) - (share + share))
 
 
+@keeping_digits
 def fract(x: Any) -> Expr:
     """x - floor(x)."""
     (x,) = _floats("fract", x)
     return binary("sub", x, function("floor", x))
 
 
+@keeping_digits
 def round_away(x: Any) -> Expr:
     """The nearest integer, with ties away from zero."""
     (x,) = _floats("round_away", x)
@@ -140,12 +161,14 @@ def round_away(x: Any) -> Expr:
     return select(unary("abs", x - whole) >= _number(0.5, x), outward, whole)
 
 
+@keeping_digits
 def degrees(x: Any) -> Expr:
     """An angle in radians, in degrees."""
     (x,) = _floats("degrees", x)
     return binary("mul", x, _number(180 / math.pi, x))
 
 
+@keeping_digits
 def radians(x: Any) -> Expr:
     """An angle in degrees, in radians."""
     (x,) = _floats("radians", x)
@@ -158,6 +181,7 @@ def _smallest_normal(x: Expr) -> Expr:
     return _number(float(np.finfo(dtype.numpy).smallest_normal), x)
 
 
+@keeping_digits
 def isnormal(x: Any) -> Expr:
     """Whether x is finite, and neither zero nor subnormal."""
     (x,) = _floats("isnormal", x)
@@ -183,6 +207,7 @@ def frexp(x: Any) -> tuple[Expr, Expr]:
     )
 
 
+@keeping_digits
 def expm1(x: Any) -> Expr:
     """exp(x) - 1, accurate near zero."""
     (x,) = _floats("expm1", x)
@@ -194,6 +219,7 @@ def expm1(x: Any) -> Expr:
     return cast(select(unary("abs", wide) < _number(0.5, wide), near, far), x.dtype)
 
 
+@keeping_digits
 def rootn(x: Any, n: Any) -> Expr:
     """The real nth root, for an integer n. It is NaN for a negative x and an even n."""
     (x,), n = _floats("rootn", x), as_expr(n)
@@ -213,6 +239,7 @@ def rootn(x: Any, n: Any) -> Expr:
     )
 
 
+@keeping_digits
 def cbrt(x: Any) -> Expr:
     """The real cube root."""
     return rootn(_floats("cbrt", x)[0], 3)

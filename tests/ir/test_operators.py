@@ -38,11 +38,10 @@ def test_equality_is_both_identity_and_an_expression():
     x, y, size = te.var("x"), te.var("x"), te.const(4)
     assert x + 1 == x + 1 and x != y and x != 4 and (x == y).dtype == "bool"
     assert size == 4 and size < 5 and {4: "found"}[size] == "found" and x != "x"
-    assert (te.reduce_axis((0, 1)) == 0) is False
+    assert not te.reduce_axis((0, 1)) == 0  # noqa: SIM201
     with pytest.raises(ValueError, match="truth"):
         bool(x < y)
-    with pytest.raises(ValueError, match="ambiguous"):
-        operator.eq(te.placeholder(()), te.placeholder(()))
+    assert not operator.eq(te.placeholder(()), te.placeholder(()))
 
 
 @pytest.mark.parametrize(
