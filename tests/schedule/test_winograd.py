@@ -61,7 +61,7 @@ def test_it_is_chosen_for_constant_weights_when_it_is_allowed():
     assert "winograd(" not in tw.auto_schedule(y, constants=[w]).to_python()
 
 
-def convolution(channels=32, size=32):
+def convolution(channels=64, size=32):
     data, weights = arrays(1, channels, channels, size, size)
     x, w = te.placeholder(data.shape), te.placeholder(weights.shape)
     return data, weights, x, w, topi.nn.conv2d_nchw(x, w, 1, 1, 1)
