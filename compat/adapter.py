@@ -32,6 +32,7 @@ from ..ir.dtype import as_dtype
 from ..ir.errors import ArgumentError, Error, ExpressionValueError, user_location
 from ..ir.expr import Expr, constant
 from ..ir.tensor import Tensor
+from ..runtime.masks import unmasked
 from ..topi.mistakes import SCALARS, explaining
 from ..topi.stages import stage
 from ..topi.utils import get_const_tuple, ravel_index
@@ -99,7 +100,7 @@ def _operand(name: str, role: str, value: Any, model: Any = None) -> Any:
     if value is None or _has_dtype(value):
         return value
     try:
-        given = np.asarray(value)
+        given = unmasked(value, f"{name}: {role}")
         if given.dtype.kind in "OSU":
             raise ValueError("it holds something else than numbers of up to 64 bits")
         kind = _KINDS.get(given.dtype.kind, 2) if given.size else 1

@@ -12,21 +12,16 @@ from typing import Any
 import numpy as np
 
 from ..ir.dtype import BFLOAT16, DType
-from ..ir.errors import ArgumentError, user_location
 from ..ir.target import Target
 from ..runtime.device_array import DeviceArray, as_device_array
 from ..runtime.nd import ALIGNMENT, NDArray, view_of
+from ..runtime.pytorch import is_tensor
 from ..runtime.pytorch import note_written as note_written
 
 Shape = tuple[int, ...]
 
 # Aligning an array costs about a microsecond, which a kernel this small would not win back.
 _LEAST_ALIGNED_BYTES = 1 << 14
-
-
-def _is_pytorch(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
 
 
 def _inner(array: NDArray) -> Any:
@@ -41,7 +36,7 @@ QUICK_VIEWS: dict[type, Callable[[Any], Any]] = {NDArray: _inner}
 def view(value: Any, what: str) -> Any:
     """The memory of an array, as a NumPy array or a DeviceArray. None if it is not an array."""
     quick = QUICK_VIEWS.get(type(value))
-    if quick is None and _is_pytorch(value):
+    if quick is None and is_tensor(value):
         torch = sys.modules["torch"]
         QUICK_VIEWS[torch.Tensor] = QUICK_VIEWS[torch.nn.Parameter] = quick = torch.Tensor.numpy
     if quick is not None:
@@ -49,9 +44,6 @@ def view(value: Any, what: str) -> Any:
             return quick(value)
         except (TypeError, RuntimeError):
             pass
-    if isinstance(value, np.ndarray) and hasattr(value, "filled"):
-        reason = f"{what} is a masked array, whose mask a kernel would ignore"
-        raise ArgumentError(reason, "pass its `.filled(value)`", user_location())
     return as_device_array(value, what) or view_of(value, what)
 
 
@@ -65,7 +57,7 @@ def converter(model: Any, dtype: DType, on_device: bool) -> Callable[[Any], Any]
     """How to give a new NumPy array or DeviceArray the kind that `model` is, with no copy."""
     if isinstance(model, NDArray) and not on_device:
         return lambda array: NDArray(array, dtype)
-    if not _is_pytorch(model):
+    if not is_tensor(model):
         return lambda array: array
     torch = sys.modules["torch"]
     if dtype.scalar is BFLOAT16 and not on_device:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray as NumpyArray
 from ..ir.dtype import BFLOAT16, DType, as_dtype
 from ..ir.errors import ArgumentError
 from .dlpack import Layout
+from .masks import refuse_mask
 from .nd import view_of
 from .pytorch import note_written
 from .signature import ArrayParameter, ScalarParameter, Signature
@@ -148,6 +149,7 @@ class Converter:
 
     def scalar(self, position: int, value: Any) -> int | float:
         dtype = self._dtypes[position]
+        refuse_mask(value, self.labels[position])
         try:
             if dtype.is_float:
                 if isinstance(value, str | bytes) or np.ndim(value) or np.iscomplexobj(value):

@@ -14,6 +14,7 @@ from ..ir.dtype import BFLOAT16, DType, as_dtype
 from ..ir.errors import ArgumentError
 from . import dlpack, pytorch
 from .device import Device, cpu, cuda, device, gpu, vulkan
+from .masks import refuse_mask, unmasked
 
 __all__ = ["NDArray", "array", "cpu", "cuda", "device", "empty", "from_dlpack", "gpu", "vulkan"]
 
@@ -226,6 +227,7 @@ def view_of(value: Any, what: str) -> NumpyArray[Any] | None:
             )
         return value._data
     if isinstance(value, np.ndarray):
+        refuse_mask(value, what)
         return np.asarray(value)
     return dlpack.import_tensor(value, what) if dlpack.is_dlpack(value) else None
 
@@ -239,7 +241,7 @@ def _on_gpu(value: Any) -> NDArray | None:
 def _as_numpy(value: Any) -> NumpyArray[Any]:
     value = _on_gpu(value) or value
     view = None if isinstance(value, NDArray) else view_of(value, "the array")
-    return np.asarray(value) if view is None else view
+    return unmasked(value, "the array") if view is None else view
 
 
 def _place(given: Device | None, mem_scope: str | None) -> Device:

@@ -30,6 +30,9 @@ def exportable(tensor: Any) -> Iterator[Any]:
     That refuses a parameter even while gradients are off, and a tensor off the current GPU.
     """
     torch = sys.modules["torch"]
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        # A masked, distributed or fake tensor wraps its values, and exports stray memory.
+        raise ValueError(f"it is a {type(tensor).__name__}, whose memory is not its values")
     if tensor.is_neg():
         raise ValueError("it is a negated view, which needs resolve_neg()")  # the sign is dropped
     if tensor.requires_grad and not torch.is_grad_enabled():

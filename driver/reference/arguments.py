@@ -12,6 +12,9 @@ from ...ir.errors import ArgumentError
 from ...ir.expr import Var
 from ...ir.semantics import Array, cast
 from ...ir.tensor import Tensor
+from ...runtime.dlpack import import_tensor
+from ...runtime.masks import refuse_mask, unmasked
+from ...runtime.pytorch import is_tensor
 from .operations import shape_of
 from .program import Environment
 
@@ -40,6 +43,7 @@ def bind_arguments(parameters: Sequence[Tensor | Var], arguments: Sequence[Any])
 
 def _bind_scalar(var: Var, argument: Any, environment: Environment) -> None:
     dtype = var.dtype
+    refuse_mask(argument, f"argument {var.name!r}")
     is_scalar = isinstance(argument, np.generic | np.ndarray) and argument.ndim == 0
     number = argument.item() if is_scalar else argument
     if dtype.is_float:
@@ -58,8 +62,10 @@ def _bind_scalar(var: Var, argument: Any, environment: Environment) -> None:
 
 def _as_array(tensor: Tensor, argument: Any) -> Array:
     dtype = tensor.dtype
-    if hasattr(argument, "__array__"):
-        array = np.asarray(argument)
+    if is_tensor(argument):
+        array = import_tensor(argument, f"argument {tensor.name!r}")
+    elif hasattr(argument, "__array__"):
+        array = unmasked(argument, f"argument {tensor.name!r}")
     elif hasattr(argument, "__dlpack__"):
         array = np.from_dlpack(argument)
     else:

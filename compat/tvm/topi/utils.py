@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from .... import te
 from ....ir.expr import Expr
 from ....ir.operation import ComputeOp, Operation
 from ....ir.operators import select
 from ....ir.tensor import Tensor
+from ....runtime.masks import unmasked
 from ....schedule.schedule import Schedule
 from ....topi import tag
 from ....topi.utils import ravel_index
@@ -37,7 +36,7 @@ def traverse_inline(s: Schedule, final_op: Operation, callback: Callable[[Any], 
 
 def const_matrix(matrix: Any, name: str = "const_matrix", attrs: Any = None) -> Tensor:
     """A tensor that holds the values of a small NumPy array."""
-    array = np.asarray(matrix)
+    array = unmasked(matrix, "the matrix")
 
     def element(*indices: Any) -> Expr:
         place, value = ravel_index(indices, array.shape), te.const(0, str(array.dtype))
