@@ -12,7 +12,7 @@ import numpy as np
 from ..ir.errors import ArgumentError, user_location
 from ..ir.expr import Const
 from ..ir.operand import Operand
-from ..ir.target import as_target
+from ..ir.target import as_target, current_target_key
 from ..ir.tensor import Tensor
 from ..runtime.threads import get_num_threads
 from .arrays import QUICK_VIEWS, note_written, view
@@ -46,7 +46,7 @@ def _add_array(value: Any, key: list[Any], operands: list[Any]) -> None:
     operands.append(array := view(value, "an argument"))
     key += type(value), array.shape, array.dtype
     if type(array) is not np.ndarray:
-        key.append(str(array.device))
+        key.append(array.memory.accelerator)
 
 
 def _describe(value: Any, key: list[Any], operands: list[Any], depth: int = 0) -> Any:
@@ -155,7 +155,7 @@ def on_arrays(function: Callable[..., Any], options: Options, always: bool) -> C
             key.append("in place")
         else:
             results = _out_arrays(out, key)
-        key.append(get_num_threads())
+        key += get_num_threads(), current_target_key()
         while True:
             known = calls.get(whole := tuple(key))
             if known is None:

@@ -122,7 +122,7 @@ def pointwise(
 
     results = te.compute(sizes, element, outputs[0].op.name)
     results = list(results) if len(outputs) > 1 else [results]
-    key = (fingerprint([results[0].op], parameters, False), str(target), get_num_threads())
+    key = (fingerprint([results[0].op], parameters, False), target, get_num_threads())
     run = _kernels.get(key)
     if run is None:
         run = compile(parameters, results, target).module.entry_func

@@ -35,6 +35,10 @@ _TRIPLE = re.compile(r"(\w+)(?:-(?:unknown|pc|none))?-linux(?:-(gnu|musl))?")
 _ARM_REVISION = re.compile(r"v[89](\.[0-9])?a")
 
 _entered: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
+_described: ContextVar[str] = ContextVar("target_description", default="")
+
+# Text that tells the innermost `with` block's target from any other, cheap enough for every call.
+current_target_key = _described.get
 
 
 class TargetKind(NamedTuple):
@@ -196,11 +200,11 @@ class Target:
         return entered[-1] if entered else None
 
     def __enter__(self) -> Target:
-        _entered.set((*_entered.get(), self))
+        _set_entered((*_entered.get(), self))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _entered.set(_entered.get()[:-1])
+        _set_entered(_entered.get()[:-1])
 
     def __str__(self) -> str:
         options = (f"-{key}={value}" for key, value in sorted(self.attrs.items()))
@@ -399,6 +403,11 @@ def runs_on(architecture: str, capability: int) -> bool:
     """
     own = _capability(architecture)
     return own == capability if architecture.endswith("a") else own <= capability
+
+
+def _set_entered(targets: tuple[Target, ...]) -> None:
+    _entered.set(targets)
+    _described.set(f"{targets[-1]} on {targets[-1].host}" if targets else "")
 
 
 def newest_architecture(capability: int) -> str | None:
