@@ -3,32 +3,26 @@
 from __future__ import annotations
 
 import gc
-import itertools
-import math
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from .. import te
 from ..ir.errors import ArgumentError, user_location
-from ..ir.expr import Const, Var
+from ..ir.expr import Var
 from ..ir.operation import PlaceholderOp
 from ..ir.target import Target
 from ..ir.tensor import Tensor
-from ..runtime.device_array import as_device_array
 from ..runtime.device_limits import resolve_target
 from ..runtime.gate import return_free_memory
-from ..runtime.nd import ALIGNMENT, aligned_empty, view_of
 from ..runtime.threads import get_num_threads
 from ..schedule.auto.planner import auto_schedule
 from ..schedule.schedule import Schedule
 from .build import build_schedule
 from .complex_arrays import ComplexKernel, has_complex, real_constants, real_tensors
-from .constants import constant_frontier
+from .constants import constant_frontier, constant_value, in_one_block, is_symbolic
 from .device_kernel import DeviceKernel
-from .kernel import Kernel, dimensions
+from .kernel import Kernel
 from .kernel_cache import cached_schedule
 from .progress import begin_phase, compiling
 from .recorded import build_recorded
@@ -50,7 +44,7 @@ def compile(
     outputs: Tensor | Sequence[Tensor],
     target: Any = None,
     *,
-    constants: Mapping[Tensor, Any] | None = None,
+    constants: Mapping[Any, Any] | None = None,
     records: Path | None = None,
     schedule: Schedule | None = None,
     check_bounds: bool = True,
@@ -58,9 +52,10 @@ def compile(
 ) -> Kernel:
     """A function from `inputs` to `outputs`, under the best tuning record or else `auto_schedule`.
 
-    `constants` gives placeholders fixed values: they are copied, and whatever depends on them
-    alone is computed now. `records` names a record file in place of the user's own store, and
-    `schedule` overrides both. `winograd=True` allows Winograd's method, which rounds differently.
+    `constants` gives placeholders and variables fixed values: they are copied, and whatever has a
+    fixed shape and depends on them alone is computed now. `records` names a record file in place
+    of the user's own store, and `schedule` overrides both. `winograd=True` allows Winograd's
+    method, which rounds differently.
     """
     machine = resolve_target(target)
     values = _constant_values({} if constants is None else constants)
@@ -89,18 +84,20 @@ def compile_schedule(
     schedule: Schedule,
     parameters: Sequence[Tensor | Var],
     results: Sequence[Tensor],
-    constants: Mapping[Tensor, Any],
+    constants: Mapping[Any, Any],
     machine: Target,
     returns_tuple: bool = True,
     check_bounds: bool = True,
     cache: bool = True,
 ) -> Kernel:
     """`compile`, on arguments that are checked already."""
-    frontier = constant_frontier(schedule, constants) if constants else []
-    computed = [tensor for tensor in frontier if tensor not in constants]
+    symbolic = {each: value for each, value in constants.items() if is_symbolic(each)}
+    static = {each: value for each, value in constants.items() if each not in symbolic}
+    frontier = constant_frontier(schedule, static) if static else []
+    computed = [tensor for tensor in frontier if tensor not in static]
     module = build_schedule(
         schedule,
-        [*parameters, *results, *frontier],
+        [*parameters, *results, *frontier, *symbolic],
         machine,
         "default_function",
         check_bounds=check_bounds,
@@ -108,27 +105,28 @@ def compile_schedule(
         supplied=computed or None,
     )
     # Only what the kernel itself reads is kept: a weight that is packed is not copied as well.
-    arrays = _in_one_block(
-        frontier, module.signatures[0].parameters[len(parameters) + len(results) :]
-    )
-    kept = dict(zip(frontier, arrays, strict=True))
+    stored: Any = module.signatures[0].parameters[len(parameters) + len(results) :]
+    layouts = {x: (y.shape, x.dtype.numpy) for x, y in zip(frontier, stored, strict=False)}
+    layouts |= {x: (y.shape, y.dtype) for x, y in symbolic.items() if isinstance(x, Tensor)}
+    kept = in_one_block(layouts)
     for tensor in kept.keys() & constants.keys():
         kept[tensor][...] = constants[tensor]
     if computed:
         begin_phase("computing constants")
-        arguments = [*constants, *computed]
+        arguments = [*static, *computed]
         precompute = build_schedule(
             schedule, arguments, machine, "precompute", (), check_bounds, cache, supplied=[]
         )
-        precompute(*constants.values(), *(kept[tensor] for tensor in computed))
-        if sum(array.nbytes for array in arrays) >= _LARGE_CONSTANT_BYTES:
+        precompute(*static.values(), *(kept[tensor] for tensor in computed))
+        if sum(array.nbytes for array in kept.values()) >= _LARGE_CONSTANT_BYTES:
             gc.collect()
             return_free_memory()
     kind = DeviceKernel if machine.is_gpu else Kernel
-    return kind(module, schedule, parameters, results, arrays, returns_tuple)
+    fixed = {each: kept.get(each, symbolic.get(each)) for each in (*frontier, *symbolic)}
+    return kind(module, schedule, parameters, results, fixed, returns_tuple)
 
 
-def _checked_inputs(inputs: Any, constants: Mapping[Tensor, Any]) -> list[Tensor | Var]:
+def _checked_inputs(inputs: Any, constants: Mapping[Any, Any]) -> list[Tensor | Var]:
     listed = [inputs] if isinstance(inputs, Tensor) else inputs
     if not isinstance(listed, list | tuple):
         raise _refuse(f"inputs is {inputs!r}", "list the placeholders and scalar variables")
@@ -167,37 +165,7 @@ def _copy_of(tensor: Tensor) -> Tensor:
     return copy
 
 
-def _constant_values(constants: Any) -> dict[Tensor, Any]:
+def _constant_values(constants: Any) -> dict[Any, Any]:
     if not isinstance(constants, Mapping):
         raise _refuse(f"constants is a {type(constants).__name__}", "map placeholders to arrays")
-    values = {}
-    for tensor, given in real_constants(constants).items():
-        if not (isinstance(tensor, Tensor) and isinstance(tensor.op, PlaceholderOp)):
-            raise _refuse(f"the constant {tensor!r} is not a placeholder", "leave it out")
-        if not all(isinstance(extent, Const) for extent in tensor.shape):
-            raise _refuse(f"the constant {tensor.name!r} has a symbolic shape", "give it numbers")
-        shape = tuple(x.value for x in dimensions(tensor) if isinstance(x, Const))
-        what = f"the constant {tensor.name}"
-        on_gpu = as_device_array(given, what)
-        array = on_gpu.numpy() if on_gpu else view_of(given, what)
-        if array is None or array.shape != shape or array.dtype != tensor.dtype.numpy:
-            got = (
-                f"a {type(given).__name__}"
-                if array is None
-                else f"{array.dtype}{list(array.shape)}"
-            )
-            raise _refuse(
-                f"constant {tensor.name}: expected {tensor.dtype}{list(shape)}, but got {got}",
-                "convert the array, or change the placeholder",
-            )
-        values[tensor] = array
-    return values
-
-
-def _in_one_block(tensors: Sequence[Tensor], parameters: Sequence[Any]) -> list[Any]:
-    """An aligned array for each. A large block gets huge pages, where many small ones would not."""
-    layouts = [(tuple(x.shape), y.dtype.numpy) for x, y in zip(parameters, tensors, strict=True)]
-    sizes = (math.prod(shape) * dtype.itemsize for shape, dtype in layouts)
-    *starts, end = itertools.accumulate((size + -size % ALIGNMENT for size in sizes), initial=0)
-    block = aligned_empty([end], np.uint8)
-    return [np.ndarray(*x, block, start) for x, start in zip(layouts, starts, strict=True)]
+    return {each: constant_value(each, x) for each, x in real_constants(constants).items()}

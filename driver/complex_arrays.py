@@ -88,6 +88,9 @@ class ComplexKernel(Kernel):
         self._real, self._parameters, self._results = real, as_list(inputs), as_list(outputs)
         self._allocating = on_complex_arrays(real, inputs, outputs)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ComplexKernel, (self._real, self._parameters, self._results)
+
     def __call__(self, *arguments: Any, out: Any = None) -> Any:
         results = self._given_results(arguments, out)
         if results is None:

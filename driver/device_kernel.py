@@ -6,6 +6,8 @@ import functools
 import sys
 from typing import Any
 
+import numpy as np
+
 from ..runtime.accelerator import Accelerator, open_device
 from ..runtime.device_array import DeviceArray, device_of
 from ..runtime.nd import NDArray
@@ -48,13 +50,15 @@ class DeviceKernel(Kernel):
         return None, open_device(self.module.device)
 
     @functools.cached_property
-    def _uploaded(self) -> dict[Accelerator, list[DeviceArray]]:
+    def _uploaded(self) -> dict[Accelerator, list[Any]]:
         return {}
 
-    def _constants_on(self, accelerator: Accelerator) -> list[DeviceArray]:
+    def _constants_on(self, accelerator: Accelerator) -> list[Any]:
         if accelerator not in self._uploaded:
-            copies = [DeviceArray.copy_of(each, accelerator) for each in self._constants]
-            self._uploaded[accelerator] = copies
+            self._uploaded[accelerator] = [
+                DeviceArray.copy_of(each, accelerator) if isinstance(each, np.ndarray) else each
+                for each in self._constants
+            ]
         return self._uploaded[accelerator]
 
 

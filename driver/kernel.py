@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,12 +14,14 @@ from ..ir.dtype import as_dtype
 from ..ir.errors import ArgumentError
 from ..ir.expr import Const, Expr, Var, index_constant
 from ..ir.indexing import to_index
+from ..ir.operation import topological_order
 from ..ir.tensor import Tensor
 from ..ir.traverse import substitute
 from ..runtime.module import Module
 from ..runtime.nd import NDArray
 from ..schedule.schedule import Schedule
 from .arrays import Shape, allocator, converter, note_written, view
+from .constants import in_one_block, is_symbolic
 from .memory_cache import remember
 
 __all__ = ["Kernel"]
@@ -49,12 +51,13 @@ class Kernel:
         schedule: Schedule,
         inputs: Sequence[Tensor | Var],
         outputs: Sequence[Tensor],
-        constants: Sequence[Any],
+        constants: Mapping[Tensor | Var, Any],
         returns_tuple: bool,
     ):
         """The module's arguments are the inputs, the outputs and then the `constants`."""
         self.module, self.schedule = module, schedule
-        self._inputs, self._outputs, self._constants = list(inputs), list(outputs), tuple(constants)
+        self._inputs, self._outputs = list(inputs), list(outputs)
+        self._fixed, self._constants = list(constants), tuple(constants.values())
         self._returns_tuple = returns_tuple
         self._run = module.entry_func
         self._first_array = next((n for n, x in enumerate(inputs) if isinstance(x, Tensor)), None)
@@ -145,7 +148,9 @@ class Kernel:
     def _solve(self, given: Sequence[Any]) -> dict[Var, Expr]:
         """The size variables. The kernel itself checks that the arguments agree on them."""
         equations: list[tuple[Expr, int]] = []
-        for parameter, value in zip(self._inputs, given, strict=True):
+        fixed = zip(self._fixed, self._constants, strict=True)
+        known = [(x, self._sizes_in(x, value)) for x, value in fixed if is_symbolic(x)]
+        for parameter, value in [*known, *zip(self._inputs, given, strict=True)]:
             if isinstance(parameter, Tensor):
                 equations += zip(dimensions(parameter), map(int, value), strict=True)
             elif value is not None:
@@ -171,8 +176,43 @@ class Kernel:
     def get_source(self, fmt: str = "") -> str:
         return self.module.get_source(fmt)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Producers go first, so that pickle need not recurse through a deep network.
+        order = topological_order(each.op for each in self._outputs)
+        parts = self.module, self.schedule, self._inputs, self._outputs
+        return _restored, (
+            order,
+            type(self),
+            parts,
+            self._fixed,
+            self._constants,
+            self._returns_tuple,
+        )
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Of all that a kernel holds, only its schedule can be changed."""
+        twin = self.__copy__()
+        twin.schedule = self.schedule._copy(len(self.schedule._steps))
+        return twin
+
     def __repr__(self) -> str:
         inputs, outputs = (
             ", ".join(x.name for x in each) for each in (self._inputs, self._outputs)
         )
         return f"Kernel(({inputs}) -> {outputs})"
+
+
+def _restored(
+    order: Any, kind: Any, parts: Any, fixed: Any, values: Sequence[Any], returns_tuple: bool
+) -> Any:
+    """An unpickled kernel, with its constants aligned again."""
+    arrays = {x: value for x, value in zip(fixed, values, strict=True) if isinstance(x, Tensor)}
+    copies = in_one_block({x: (array.shape, array.dtype) for x, array in arrays.items()})
+    for tensor, array in arrays.items():
+        copies[tensor][...] = array
+    return kind(*parts, dict(zip(fixed, values, strict=True)) | copies, returns_tuple)

@@ -117,7 +117,7 @@ def record_from_line(line: bytes) -> Record:
 def computation_of(outputs: Sequence[Tensor], constants: Collection[Tensor]) -> str:
     operations = [tensor.op for tensor in outputs]
     # By position, so that neither the order of `constants` nor an unused one matters.
-    given = {tensor.op for tensor in constants}
+    given = {each.op for each in constants if isinstance(each, Tensor)}
     fixed = [place for place, op in enumerate(topological_order(operations)) if op in given]
     return fingerprint(operations, fixed, with_names=False)
 

@@ -87,6 +87,9 @@ def lower_schedule(
     checks = {id(each.condition): each for each in reversed(graph.entry_checks)}
     padding = map(generator.padding, outputs)
     prologue = [*_split_checks(schedule), *reversed(checks.values()), *padding]
+    if supplied is not None and not supplied:
+        # This part has no symbolic size. The rest of the schedule checks those, when it is called.
+        prologue = [x for x in prologue if not (isinstance(x, Assert) and x.condition.variables)]
     parameters = tuple(storages[x].buffer if isinstance(x, Tensor) else x for x in arguments)
     function = Function(
         name,

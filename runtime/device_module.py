@@ -68,6 +68,9 @@ class _DeviceCode:
 
         return DeviceLauncher(self._functions[signature.name], self._image)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _DeviceCode, (self._code, list(self._functions.values()), self._machine)
+
 
 class DeviceModule(Module):
     """GPU kernels, and the functions that launch them. Making one needs no device.

@@ -67,6 +67,9 @@ class _Code:
             self._linked = LinkedObject(self.object_code, self.symbols, self.imports)
         return gate.Launcher(signature, self._linked)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "imports": {}, "_linked": None}  # addresses in this process
+
 
 class Function(_NativeCallable):
     """One kernel of a module. It writes into its output arguments and returns None."""
@@ -82,6 +85,9 @@ class Function(_NativeCallable):
     @functools.cached_property
     def _call(self) -> Callable[..., None]:
         return self._launcher.function()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Function, (self.signature, self._make_launcher)
 
     def __repr__(self) -> str:
         return f"<Function {self.signature.name}>"

@@ -85,7 +85,8 @@ def stopwatch(
     """A function that gives the seconds of so many calls, and one that gives their results."""
     module, place = program.module, device(target)
     outputs = [each.blank() for each in case.outputs] if blanks is None else blanks
-    arguments = [*case.inputs, *outputs, *map(aligned_copy, program.constants)]
+    constants = (aligned_copy(x) if isinstance(x, np.ndarray) else x for x in program.constants)
+    arguments = [*case.inputs, *outputs, *constants]
     on_host = place == device("cpu")
     if not on_host:
         arguments = [nd.array(x, place) if isinstance(x, np.ndarray) else x for x in arguments]

@@ -10,9 +10,11 @@ from typing import Any
 
 from ..driver.compile import _checked_inputs, _checked_outputs, _constant_values, compile_schedule
 from ..driver.complex_arrays import real_tensors
+from ..driver.constants import is_symbolic
 from ..driver.kernel import Kernel
 from ..driver.recorded import build_recorded
 from ..driver.records import Place
+from ..driver.reference.arguments import bind_arguments
 from ..ir.errors import ArgumentError, user_location
 from ..ir.expr import Const, IntConst, Var
 from ..ir.operation import Operation, PlaceholderOp, topological_order
@@ -66,8 +68,9 @@ class Problem:
 
     @cached_property
     def variables(self) -> list[Var]:
-        tensors = [each for each in self.inputs if isinstance(each, Tensor)]
-        found = {each for each in self.inputs if isinstance(each, Var)}
+        given = [*self.inputs, *self.constants]
+        tensors = [each for each in given if isinstance(each, Tensor)]
+        found = {each for each in given if isinstance(each, Var)}
         found.update(*(extent.variables for tensor in tensors for extent in tensor.shape))
         return sorted(found, key=lambda var: var.serial)
 
@@ -108,6 +111,9 @@ def make_problem(
     if not isinstance(sizes, Mapping | None):
         raise ArgumentError(f"sizes is {sizes!r}", "map variables to numbers", user_location())
     named = {key.name if isinstance(key, Var) else key: x for key, x in (sizes or {}).items()}
+    if symbolic := {each: value for each, value in values.items() if is_symbolic(each)}:
+        fixed = bind_arguments(list(symbolic), list(symbolic.values())).scalars
+        named |= {var.name: value.item() for var, value in fixed.items()}
     shape = " x ".join(map(str, results[0].shape))
     label = f"{results[0].name} {shape}".strip() if name is None else str(name)
     machine = resolve_target(target)

@@ -9,6 +9,7 @@ from ...ir.operation import ComputeOp, Operation, ScatterOp
 from ...ir.tensor import IterVar, Tensor
 from ...runtime.device_limits import resolve_target
 from ...runtime.threads import get_num_threads
+from ..relations import Split
 from ..schedule import Schedule, create_schedule
 from ..stage import Stage
 from .analysis import View
@@ -40,14 +41,17 @@ def auto_schedule(
 
 
 def constant_operations(schedule: Schedule, constants: Collection[Tensor]) -> set[Operation]:
-    """The given placeholders, and the stages that read nothing else and have no symbolic size."""
-    known = {tensor.op for tensor in constants}
+    """The given placeholders and the stages that read nothing else, unless a size is symbolic."""
+    tensors = (each for each in constants if isinstance(each, Tensor))
+    known = {tensor.op for tensor in tensors if not any(x.variables for x in tensor.shape)}
     for stage in schedule.stages if known else ():
         inputs = stage.op.input_tensors
         if isinstance(stage.op, ComputeOp) and not stage.is_output and inputs:
             definition = stage.op.definition
             axes = {each.var for each in definition.domain}
-            is_static = all(expr.variables <= axes for expr in definition.expressions())
+            splits = (each for each in stage.relations if isinstance(each, Split))
+            sizes = [x for each in splits for x in (each.factor, each.nparts) if x is not None]
+            is_static = all(x.variables <= axes for x in (*definition.expressions(), *sizes))
             if is_static and all(tensor.op in known for tensor in inputs):
                 known.add(stage.origin_op)
     return known
