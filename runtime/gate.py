@@ -2,7 +2,7 @@
 
 A plan is an array of int64:
 
-    entry, packed-call callback, repeats, nanoseconds taken, parameters, slots, pairs
+    entry, the function for packed calls, repeats, nanoseconds taken, parameters, slots, pairs
     for each parameter, a rule that starts with its own length:
         length, ARRAY, type number, other type number, flags, itemsize, rank, extents (-1: any)
         length, INTEGER, least, greatest
@@ -15,6 +15,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -27,13 +28,15 @@ from .jit import LinkedObject, find_symbol
 from .machine import host_machine, llvm_lock
 from .native import compile_text, runtime_text
 from .nd import NDArray
-from .packed import Dispatcher
+from .packed import dispatch
 from .signature import OUT_OF_MEMORY, ArrayParameter, ScalarParameter, Signature, failure
 from .threads import thread_count_address
 
 _REPEATS, _NANOSECONDS = 2, 3
 _ARRAY, _INTEGER, _FLOAT = range(3)
 _CONTIGUOUS, _ALIGNED, _WRITABLE = 0x1, 0x100, 0x400  # NumPy's flags
+
+_main_thread = ctypes.c_uint64()
 
 _new_function = ctypes.PYFUNCTYPE(
     ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
@@ -46,8 +49,8 @@ class Launcher:
     def __init__(self, signature: Signature, code: LinkedObject):
         self._signature = signature
         self._code = code
-        self._dispatcher = Dispatcher(signature.packed_calls) if signature.packed_calls else None
-        self._report = functools.partial(_report, signature, self._dispatcher)
+        self._dispatch = functools.partial(dispatch, signature.packed_calls)
+        self._report = functools.partial(_report, signature)
         self._converted: Callable[..., None] | None = None
 
     @functools.cached_property
@@ -91,7 +94,7 @@ class Launcher:
     def _gate(self, plan: Any, fallback: Callable[..., None]) -> Callable[..., None]:
         with llvm_lock():  # so that two first calls do not make two thread pools
             definition = _runtime().address("tilewright_gate_definition")
-        state = (plan, fallback, self._report, self._code)
+        state = (plan, fallback, self._report, self._code, self._dispatch)
         function: Callable[..., None] = _new_function(definition, state, None)
         return function
 
@@ -101,7 +104,7 @@ class Launcher:
         slots = len(parameters) + sum(isinstance(n, str) for shape in shapes for n in shape)
         words = [
             self._code.address(self._signature.symbol),
-            self._dispatcher.address if self._dispatcher else 0,
+            id(self._dispatch),
             *(0, 0, len(parameters), slots, len(pairs)),
         ]
         for parameter in parameters:
@@ -128,11 +131,7 @@ def _declined_twice(*arguments: Any) -> NoReturn:
     raise InternalError("the argument gate declined arguments that had been converted for it")
 
 
-def _report(
-    signature: Signature, dispatcher: Dispatcher | None, context: int, status: int, *details: int
-) -> NoReturn:
-    if dispatcher and context in dispatcher.errors:
-        raise dispatcher.errors.pop(context)
+def _report(signature: Signature, status: int, *details: int) -> NoReturn:
     if status == OUT_OF_MEMORY:
         amount = f"{details[0]} bytes" if details[0] >= 0 else "more than 2**63 bytes"
         raise MemoryError(f"{signature.name} could not allocate {amount} of scratch memory")
@@ -148,17 +147,26 @@ def _runtime() -> LinkedObject:
         compile_text(runtime_text(triple, "gate"), triple),
         exports=[
             "tilewright_gate_definition",
+            "tilewright_initialize",
             "tilewright_forget_workers",
             "tilewright_free_scratch",
         ],
         imports={
             "thread_count": thread_count_address(),
+            "main_thread": ctypes.addressof(_main_thread),
             "numpy_array_type": id(np.ndarray),
             "own_array_type": id(NDArray),
         },
     )
     forget_workers = ctypes.PYFUNCTYPE(None)(runtime.address("tilewright_forget_workers"))
-    os.register_at_fork(after_in_child=forget_workers)
+
+    def after_fork() -> None:
+        forget_workers()
+        _main_thread.value = threading.get_ident()
+
+    _main_thread.value = threading.main_thread().ident or 0
+    os.register_at_fork(after_in_child=after_fork)
+    ctypes.PYFUNCTYPE(None)(runtime.address("tilewright_initialize"))()
     return runtime
 
 

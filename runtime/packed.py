@@ -17,14 +17,11 @@ from ..ir.errors import ArgumentError
 from .arguments import signed_word
 from .dlpack import Memory
 from .nd import NDArray
-from .signature import PACKED_CALL_FAILED, ArrayParameter, PackedCall, ScalarParameter
+from .signature import ArrayParameter, PackedCall, ScalarParameter
 
 __all__ = ["get_global_func", "list_global_func_names", "register_func", "remove_global_func"]
 
 _functions: dict[str, Callable[..., Any]] = {}
-_CALLBACK = ctypes.CFUNCTYPE(
-    ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32, ctypes.POINTER(ctypes.c_int64)
-)
 
 
 class RegistryError(ArgumentError, ValueError):
@@ -71,29 +68,11 @@ def remove_global_func(name: str) -> None:
     del _functions[name]
 
 
-class Dispatcher:
-    """Serves the packed calls of one kernel, from whichever thread makes them."""
-
-    def __init__(self, sites: Sequence[PackedCall]):
-        # An exception cannot cross native frames. It waits here, under the call's context.
-        errors: dict[int, BaseException] = {}
-
-        def dispatch(context: int, site: int, slots: Any) -> int:
-            try:
-                _call(sites[site], slots)
-            except BaseException as error:
-                errors.setdefault(context, error)
-                return PACKED_CALL_FAILED
-            return 0
-
-        self.errors = errors
-        self._callback = _CALLBACK(dispatch)
-        self.address = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
-
-
-def _call(site: PackedCall, slots: Any) -> None:
+def dispatch(sites: Sequence[PackedCall], position: int, address: int) -> None:
+    """Serve a packed call of a kernel, on whichever thread makes it. Its slots are at `address`."""
+    site, slots = sites[position], ctypes.cast(address, ctypes.POINTER(ctypes.c_int64))
     function = get_global_func(site.name)
-    words = (slots[position] for position in count())
+    words = (slots[index] for index in count())
     arguments = [_decode(parameter, words) for parameter in site.arguments]
     lent = [weakref.ref(argument) for argument in arguments if isinstance(argument, NDArray)]
     try:

@@ -17,6 +17,7 @@ bool extended to 64 bits, or a float of any width as a double.
     typedef int32_t (*Task)(Context *, void *closure, int64_t begin, int64_t end);
 
 `parallel_for` covers range(count) with calls of `task`, and returns non-zero if any of them did.
+With a count of 0 it polls instead: it returns non-zero if the kernel must stop, with `status` set.
 `call_packed` runs `packed_calls[site]` on slots laid out as above (strings take none, and every
 dimension of an array takes one), leaves any result in the first slot, and returns 0 or
 PACKED_CALL_FAILED.
@@ -36,6 +37,7 @@ from ..ir.errors import ArgumentError, BoundsError, Error, InternalError
 
 OUT_OF_MEMORY = -1  # details[0] is the number of bytes
 PACKED_CALL_FAILED = -2
+INTERRUPTED = -3
 
 CONTEXT_TYPE = "{ ptr, ptr, ptr, ptr, i64, [4 x i64] }"
 PARALLEL_FOR, ALLOCATE, RELEASE, CALL_PACKED, STATUS, DETAILS = range(6)

@@ -1,4 +1,4 @@
-"""One LLVM function's dealings with the runtime's context: failing, and heap memory.
+"""One LLVM function's dealings with the runtime's context: failing, polling, and heap memory.
 
 Every heap pointer is also kept in a table on the stack. A failure, wherever it happens, leaves
 through one block that releases what the table holds, so error paths add no code per buffer.
@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...runtime import signature
-from ..llvm.text import LIKELY, LOOP_AS_WRITTEN, Builder
+from ..llvm.text import LIKELY, LOOP_AS_WRITTEN, UNLIKELY, Builder
+from .work import PERIOD
 
 _TABLE = "%held"
 _DETAILS = 4
@@ -27,6 +28,7 @@ class Context:
         self._reports: list[tuple[str, Sequence[str]]] = []
         self._table_size = 0
         self._vacant: list[int] = []
+        self._steps_left = ""
 
     def service(self, field: int) -> str:
         return self.builder.let(f"load ptr, ptr {context_field(self.builder, field)}")
@@ -46,6 +48,20 @@ class Context:
     def propagate(self, status: str) -> None:
         """Leave if a call failed. It has reported why."""
         self._leave_unless(self.builder.let(f"icmp eq i32 {status}, 0"), "failed")
+
+    def count(self, steps: str) -> None:
+        """Count work done, and after each period of it leave if the runtime says so."""
+        builder = self.builder
+        if not self._steps_left:
+            self._steps_left = builder.stack("i64", 8)
+            builder.prologue.append(f"store i64 {PERIOD}, ptr {self._steps_left}")
+        before = builder.let(f"load i64, ptr {self._steps_left}")
+        left = builder.let(f"sub i64 {before}, {steps}")
+        builder.do(f"store i64 {left}, ptr {self._steps_left}")
+        with builder.when(builder.let(f"icmp slt i64 {left}, 0"), UNLIKELY):
+            builder.do(f"store i64 {PERIOD}, ptr {self._steps_left}")
+            poll = self.service(signature.PARALLEL_FOR)
+            self.propagate(builder.let(f"call i32 {poll}(ptr %context, ptr null, ptr null, i64 0)"))
 
     def _table_entry(self, position: int | str) -> str:
         return self.builder.let(f"getelementptr ptr, ptr {_TABLE}, i64 {position}")

@@ -8,7 +8,8 @@ how LLVM learns that they do not overlap, and it keeps compile time linear in th
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from ...ir.dtype import INDEX, INT64
 from ...ir.errors import InternalError
 from ...ir.expr import Call, Const, Expr, Var
 from ...ir.operators import cast
-from ...ir.statement import Block, For, Function, Statement, Store, all_expressions, walk
+from ...ir.statement import Block, For, Function, Statement, Store, While, all_expressions, walk
 from ...ir.target import Target
 from ...ir.traverse import post_order
 from ...runtime import signature
@@ -38,6 +39,7 @@ from .calls import Prototype, call_extern, call_packed
 from .context import Context, context_field
 from .scratch import ALIGNMENT, Scratch, size_factors
 from .slots import from_slot
+from .work import PERIOD, SMALL, Work, trip_count
 
 # Every function carries this attribute group, which `compile` defines for the target.
 ATTRIBUTES = "#0"
@@ -77,6 +79,7 @@ class _Kernel:
     packed_calls: list[PackedCall] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        self.work = Work(self.function.body)
         self.arrays = {each for each in self.function.parameters if isinstance(each, Buffer)}
         # For each buffer, those that may be the very same array.
         self.aliases: defaultdict[Buffer, set[Buffer]] = defaultdict(set)
@@ -104,12 +107,6 @@ class _Outlined(NamedTuple):
         return builder.let(f"call i32 {self.name}({', '.join(['ptr %context', *typed, *more])})")
 
 
-def _trip_count(loop: For) -> int | None:
-    if isinstance(loop.start, Const) and isinstance(loop.stop, Const):
-        return int(loop.stop.value - loop.start.value)
-    return None
-
-
 class _Frame(Emitter):
     """One LLVM function of a kernel."""
 
@@ -121,6 +118,8 @@ class _Frame(Emitter):
         self._loop_depth = 0
         self.written: set[Buffer] = set()  # by the innermost open loop, or else by the function
         self._crowded = False
+        # Whether loops count their steps here. Inside one that is counted as a whole, none does.
+        self._counts = kernel.work[kernel.function.body] > PERIOD
 
     def require(self, condition: str, check: Check, details: Sequence[str]) -> None:
         checks = self.kernel.checks
@@ -172,12 +171,16 @@ class _Frame(Emitter):
         self._crowded = crowded
 
     def loop(self, loop: For) -> None:
-        count = _trip_count(loop)
+        count = trip_count(loop)
         if loop.kind not in ("serial", "parallel"):
             raise InternalError(f"a {loop.kind} loop reached the backend")
         if count is not None and count <= 0:
             return
-        if loop.kind == "parallel" and count != 1:
+        work, counts = self.kernel.work, self._counts
+        self._counts = counts and work[loop] > PERIOD
+        is_parallel = loop.kind == "parallel" and count != 1
+        counts_itself = self._counts and not (is_parallel or self._crowded)
+        if is_parallel:
             self._launch(loop)
         elif self._crowded:
             nest = self.outline("nest", loop, lambda frame: frame.statement(loop))
@@ -187,6 +190,13 @@ class _Frame(Emitter):
         else:
             start, stop = self.values([loop.start, loop.stop])
             self._iterate(loop, start, stop, count)
+        if counts and not counts_itself and work[loop] >= SMALL:
+            self.context.count(str(work.of_whole(loop)))
+        self._counts = counts
+
+    def while_body(self, loop: While) -> None:
+        super().while_body(loop)
+        self.context.count(str(self.kernel.work.of_iteration(loop)))
 
     def _iterate(self, loop: For, start: str, stop: str, count: int | None) -> None:
         if count is not None:
@@ -214,15 +224,36 @@ class _Frame(Emitter):
         is_scalar = not (usage.nests or usage.has_vectors)
         if is_scalar and len(post_order(all_expressions(loop.body))) > _LARGEST_VECTORIZED_BY_LLVM:
             hint = LOOP_AS_WRITTEN
-        self._loop_depth += 1
         written, self.written = self.written, usage.written
-        with self.builder.repeat(start, stop, hint) as counter, self.scope():
+        with self._counted(loop, start, stop, hint) as counter, self.scope():
+            self._loop_depth += 1
             self.define(loop.var, counter)
             self.statement(loop.body)
-        self._loop_depth -= 1
+            self._loop_depth -= 1
         self.written = written
         for buffer in hoisted:
             self.scratch.release(buffer)
+
+    @contextmanager
+    def _counted(self, loop: For, start: str, stop: str, hint: str) -> Iterator[str]:
+        """The loop, giving its counter, and counting its steps if it may run for long."""
+        builder, work = self.builder, self.kernel.work
+        steps = work.of_iteration(loop)
+        if not self._counts or work[loop.body] >= SMALL:
+            with builder.repeat(start, stop, hint) as counter:
+                yield counter
+                if self._counts:
+                    self.context.count(str(steps))
+            return
+        # A short body stays free of calls: the count is made after each strip of iterations.
+        scale = steps.bit_length() - 1
+        with ExitStack() as strips:
+            if not (self._loop_depth and work.is_row(loop)):
+                start, stop = strips.enter_context(builder.strips(start, stop, PERIOD >> scale))
+            with builder.repeat(start, stop, hint) as counter:
+                yield counter
+            iterations = builder.let(f"sub i64 {stop}, {start}")
+            self.context.count(builder.let(f"shl i64 {iterations}, {scale}"))
 
     def _is_invariant(self, extent: Expr) -> bool:
         return not extent.reads_memory and all(map(self.is_bound, extent.variables))
@@ -237,7 +268,7 @@ class _Frame(Emitter):
         needed = filter(self.is_bound, usage.variables.union(*sizes))
         variables = sorted(needed, key=lambda var: var.serial)
         frame = _Frame(kernel)
-        frame.written = usage.written
+        frame.written, frame._counts = usage.written, self._counts
         arguments, parameters = [], ["ptr %context"]
         # Names go by position, so that stages which differ only in their buffers share their code.
         for position, buffer in enumerate(usage.buffers):

@@ -290,9 +290,12 @@ class Emitter(ABC):
         (condition,) = self.values([loop.condition])
         builder.do(f"br i1 {condition}, label %{body}, label %{end}")
         builder.start(body)
-        self.scoped(loop.body)
+        self.while_body(loop)
         builder.do(f"br label %{head}")
         builder.start(end)
+
+    def while_body(self, loop: While) -> None:
+        self.scoped(loop.body)
 
     def _prefetch(self, prefetch: Prefetch) -> None:
         index = _flat(prefetch.indices)

@@ -249,9 +249,21 @@ class Builder:
         self.do(f"br i1 {more}, label %{head}, label %{end}{hint}")
         self.start(end)
 
+    @contextmanager
+    def strips(self, start: str, stop: str, length: int) -> Iterator[tuple[str, str]]:
+        """A loop over the pieces of a range that is not empty, giving the ends of each."""
+        span = self.let(f"sub nsw i64 {stop}, {start}")
+        count = self.let(f"udiv i64 {self.let(f'add i64 {span}, {length - 1}')}, {length}")
+        with self.repeat("0", count, LOOP_AS_WRITTEN) as strip:
+            offset = self.let(f"mul nuw nsw i64 {strip}, {length}")
+            first = self.let(f"add nsw i64 {start}, {offset}")
+            end = self.let(f"add nsw i64 {first}, {length}")
+            yield first, self.call("i64", "llvm.smin.i64", ("i64", end), ("i64", stop))
+
 
 # Suffixes for branches and stores, and the metadata that every module therefore ends with.
 LIKELY = ", !prof !0"
+UNLIKELY = ", !prof !9"
 NON_TEMPORAL = ", !nontemporal !1"
 LOOP_AS_WRITTEN = ", !llvm.loop !2"
 LOOP_MAY_UNROLL = ", !llvm.loop !3"
@@ -266,4 +278,5 @@ METADATA = """
 !6 = !{!"llvm.loop.unroll.disable"}
 !7 = !{!"llvm.loop.unroll.runtime.disable"}
 !8 = !{!"llvm.loop.interleave.count", i32 2}
+!9 = !{!"branch_weights", i32 1, i32 100000}
 """

@@ -8,12 +8,18 @@ from string import Template
 from ...ir.errors import TargetError
 from .. import disk_cache
 from ..machine import initialize_llvm, platform_of
-from ..signature import CONTEXT_TYPE, PACKED_CALL_FAILED
+from ..signature import CONTEXT_TYPE, INTERRUPTED, OUT_OF_MEMORY, PACKED_CALL_FAILED
 from ..threads import MAXIMUM_THREADS
 
 _SPIN_HINTS = {
     "x86_64": "call void @llvm.x86.sse2.pause()",
     "aarch64": "call void @llvm.aarch64.isb(i32 15)",  # `yield` does not wait on most cores
+}
+_FRONTS = {"gate": ("callbacks", "gate"), "standalone": ("standalone",)}
+# Where the system cannot say how large a thread's stack is, every kernel gets another one.
+_THREAD_ATTRIBUTES = {
+    True: "declare i32 @pthread_getattr_np(i64, ptr)",
+    False: "define internal i32 @pthread_getattr_np(i64, ptr) nounwind { ret i32 1 }",
 }
 
 
@@ -21,10 +27,14 @@ def runtime_text(triple: str, front: str) -> str:
     """The thread pool and the allocator, behind the front "gate" (Python) or "standalone" (C)."""
     architecture, system = platform_of(triple)
     folder = Path(__file__).parent
-    parts = [(folder / f"{name}.ll").read_text("utf-8") for name in ("pool", "scratch", front)]
+    names = ("pool", "scratch", "stack", *_FRONTS[front])
+    parts = [(folder / f"{name}.ll").read_text("utf-8") for name in names]
     return Template("\n".join(parts)).substitute(
         context=CONTEXT_TYPE,
         packed_call_failed=PACKED_CALL_FAILED,
+        out_of_memory=OUT_OF_MEMORY,
+        interrupted=INTERRUPTED,
+        pthread_getattr_np=_THREAD_ATTRIBUTES[system == "linux"],
         maximum_threads=MAXIMUM_THREADS,
         spin_hint=_SPIN_HINTS.get(architecture, ""),
         monotonic_clock=1 if system == "linux" else 8,

@@ -33,7 +33,7 @@
 @_Py_NoneStruct = external global i8
 
 @gate_name = internal constant [7 x i8] c"kernel\00"
-@report_format = internal constant [7 x i8] c"LiLLLL\00"
+@report_format = internal constant [6 x i8] c"iLLLL\00"
 @tilewright_gate_definition = global { ptr, ptr, i32, ptr }
   { ptr @gate_name, ptr @gate, i32 128, ptr null }
 
@@ -228,28 +228,35 @@ return:
   ret i1 %done
 }
 
-; Call the kernel once or, if the plan asks for repeats, that often between two clock readings.
-define internal i32 @launch(ptr %plan, ptr %slots, ptr %context) nounwind {
+; Call the kernel as often as the plan asks, between two clock readings. The slots follow the plan's
+; address.
+define internal i32 @repeat(ptr %slots, ptr %context) nounwind {
 entry:
+  %plan.at = getelementptr ptr, ptr %slots, i64 -1
+  %plan = load ptr, ptr %plan.at
   %kernel = load ptr, ptr %plan
   %repeats.at = getelementptr %Plan, ptr %plan, i64 0, i32 2
   %repeats = load i64, ptr %repeats.at
-  %timed = icmp sgt i64 %repeats, 0
-  br i1 %timed, label %start, label %once
-once:
-  %result = tail call i32 %kernel(ptr %slots, ptr %context)
-  ret i32 %result
-start:
   %started = call i64 @nanoseconds()
   br label %repeat
 repeat:
-  %left = phi i64 [%repeats, %start], [%left.next, %repeat]
+  %left = phi i64 [%repeats, %entry], [%left.next, %count], [%left.next, %poll]
   %status = call i32 %kernel(ptr %slots, ptr %context)
   %left.next = sub i64 %left, 1
   %fine = icmp eq i32 %status, 0
   %more = icmp sgt i64 %left.next, 0
   %continue = and i1 %fine, %more
-  br i1 %continue, label %repeat, label %stop
+  br i1 %continue, label %count, label %stop
+count:
+  %phase = and i64 %left.next, 127
+  %due = icmp eq i64 %phase, 0
+  br i1 %due, label %poll, label %repeat
+poll:
+  %answer = call i32 @poll(ptr %context)
+  %undisturbed = icmp eq i32 %answer, 0
+  br i1 %undisturbed, label %repeat, label %interrupted
+interrupted:
+  ret i32 $interrupted
 stop:
   %stopped = call i64 @nanoseconds()
   %elapsed = sub i64 %stopped, %started
@@ -260,7 +267,7 @@ stop:
 
 define internal ptr @gate(ptr %self, ptr %arguments, i64 %count) nounwind {
 entry:
-  %context = alloca $context
+  %context = alloca %Call
   %plan.array = call ptr @PyTuple_GetItem(ptr %self, i64 0)
   %plan.at = getelementptr %Array, ptr %plan.array, i64 0, i32 2
   %plan = load ptr, ptr %plan.at
@@ -271,7 +278,10 @@ entry:
 reserve:
   %slot.count.at = getelementptr %Plan, ptr %plan, i64 0, i32 5
   %slot.count = load i64, ptr %slot.count.at
-  %slots = alloca i64, i64 %slot.count
+  %words = add i64 %slot.count, 1
+  %plan.and.slots = alloca i64, i64 %words
+  store ptr %plan, ptr %plan.and.slots
+  %slots = getelementptr i64, ptr %plan.and.slots, i64 1
   %spans = alloca %Span, i64 %count
   %rules = getelementptr %Plan, ptr %plan, i64 0, i32 7
   br label %next
@@ -303,12 +313,22 @@ overlap:
 run:
   %packed.at = getelementptr %Plan, ptr %plan, i64 0, i32 1
   %packed = load ptr, ptr %packed.at
-  %services = insertvalue $context
+  store $context
     { ptr @tilewright_parallel_for, ptr @tilewright_allocate, ptr @tilewright_release,
-      ptr null, i64 0, [4 x i64] zeroinitializer }, ptr %packed, 3
-  store $context %services, ptr %context
+      ptr @call_packed, i64 0, [4 x i64] zeroinitializer }, ptr %context
+  %function.at = getelementptr %Call, ptr %context, i64 0, i32 1
+  %due.at = getelementptr %Call, ptr %context, i64 0, i32 2
+  %exception.at = getelementptr %Call, ptr %context, i64 0, i32 3
+  store ptr %packed, ptr %function.at
+  store i64 0, ptr %due.at
+  store ptr null, ptr %exception.at
+  %kernel = load ptr, ptr %plan
+  %repeats.at = getelementptr %Plan, ptr %plan, i64 0, i32 2
+  %repeats = load i64, ptr %repeats.at
+  %timed = icmp sgt i64 %repeats, 0
+  %job = select i1 %timed, ptr @repeat, ptr %kernel
   %thread = call ptr @PyEval_SaveThread()
-  %status = call i32 @launch(ptr %plan, ptr %slots, ptr %context)
+  %status = call i32 @call_with_room(ptr %job, ptr %slots, ptr %context)
   call void @PyEval_RestoreThread(ptr %thread)
   %fine = icmp eq i32 %status, 0
   br i1 %fine, label %succeed, label %fail
@@ -316,6 +336,11 @@ succeed:
   call void @Py_IncRef(ptr @_Py_NoneStruct)
   ret ptr @_Py_NoneStruct
 fail:
+  %kept = call i1 @raise_kept(ptr %context)
+  br i1 %kept, label %raise, label %explain
+raise:
+  ret ptr null
+explain:
   %final = load $context, ptr %context
   %first = extractvalue $context %final, 5, 0
   %second = extractvalue $context %final, 5, 1
@@ -323,12 +348,17 @@ fail:
   %fourth = extractvalue $context %final, 5, 3
   %report = call ptr @PyTuple_GetItem(ptr %self, i64 2)
   %raised = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %report, ptr @report_format,
-    ptr %context, i32 %status, i64 %first, i64 %second, i64 %third, i64 %fourth)
+    i32 %status, i64 %first, i64 %second, i64 %third, i64 %fourth)
   ret ptr %raised
 decline:
   %fallback = call ptr @PyTuple_GetItem(ptr %self, i64 1)
   %result = call ptr @PyObject_Vectorcall(ptr %fallback, ptr %arguments, i64 %count, ptr null)
   ret ptr %result
+}
+
+define void @tilewright_initialize() nounwind {
+  call void @create_stack_key()
+  ret void
 }
 
 define void @tilewright_free_scratch() nounwind {

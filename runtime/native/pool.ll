@@ -259,9 +259,10 @@ complete:
 define i32 @tilewright_parallel_for(ptr %context, ptr %task, ptr %closure, i64 %count) nounwind {
 entry:
   %empty = icmp sle i64 %count, 0
-  br i1 %empty, label %nothing, label %size
-nothing:
-  ret i32 0
+  br i1 %empty, label %poll, label %size
+poll:
+  %answer = tail call i32 @poll(ptr %context)
+  ret i32 %answer
 size:
   %allowed = load atomic i64, ptr @thread_count monotonic, align 8
   %wanted = call i64 @llvm.smin.i64(i64 %allowed, i64 %count)
@@ -323,6 +324,7 @@ work:
   br i1 %soon, label %joined, label %nap
 nap:
   call i32 @usleep(i32 20)
+  call i32 @poll(ptr %context)  ; the workers learn the answer when they poll
   %unfinished = load atomic i64, ptr @unfinished acquire, align 8
   %finished = icmp eq i64 %unfinished, 0
   br i1 %finished, label %joined, label %nap

@@ -62,6 +62,7 @@ define internal void @store_thread_count(i64 %count) nounwind {
 define internal void @configure() nounwind {
 entry:
   call i32 @pthread_atfork(ptr null, ptr null, ptr @tilewright_forget_workers)
+  call void @create_stack_key()
   br label %look
 look:
   %index = phi i64 [0, %entry], [%index.next, %skip]
@@ -110,6 +111,11 @@ define internal i32 @refuse_packed_call(ptr %context, i32 %site, ptr %slots) nou
   ret i32 $packed_call_failed
 }
 
+; Signals are the C program's own business.
+define internal i32 @poll(ptr %context) nounwind {
+  ret i32 0
+}
+
 ; Run a kernel on its slots.
 define internal i32 @tilewright.run(ptr %kernel, ptr %slots) nounwind {
   %context = alloca $context
@@ -117,6 +123,6 @@ define internal i32 @tilewright.run(ptr %kernel, ptr %slots) nounwind {
   store $context
     { ptr @tilewright_parallel_for, ptr @tilewright_allocate, ptr @tilewright_release,
       ptr @refuse_packed_call, i64 0, [4 x i64] zeroinitializer }, ptr %context
-  %status = call i32 %kernel(ptr %slots, ptr %context)
+  %status = call i32 @call_with_room(ptr %kernel, ptr %slots, ptr %context)
   ret i32 %status
 }
