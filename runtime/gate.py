@@ -92,8 +92,7 @@ class Launcher:
             output[...] = stand_in
 
     def _gate(self, plan: Any, fallback: Callable[..., None]) -> Callable[..., None]:
-        with llvm_lock():  # so that two first calls do not make two thread pools
-            definition = _runtime().address("tilewright_gate_definition")
+        definition = _runtime_address("tilewright_gate_definition")
         state = (plan, fallback, self._report, self._code, self._dispatch)
         function: Callable[..., None] = _new_function(definition, state, None)
         return function
@@ -138,13 +137,24 @@ def _report(signature: Signature, status: int, *details: int) -> NoReturn:
     raise failure(signature, status, details)
 
 
+def _runtime_address(symbol: str) -> int:
+    _runtime_object()
+    with llvm_lock():  # so that two first calls do not make two thread pools
+        return _runtime().address(symbol)
+
+
+@functools.cache
+def _runtime_object() -> bytes:
+    triple = host_machine().triple
+    return compile_text(runtime_text(triple, "gate"), triple)
+
+
 @functools.cache
 def _runtime() -> LinkedObject:
     """The gate, the thread pool and the allocator. They stay for the life of the process."""
     _check_object_layout()
-    triple = host_machine().triple
     runtime = LinkedObject(
-        compile_text(runtime_text(triple, "gate"), triple),
+        _runtime_object(),
         exports=[
             "tilewright_gate_definition",
             "tilewright_initialize",
@@ -172,8 +182,7 @@ def _runtime() -> LinkedObject:
 
 def return_free_memory() -> None:
     """Give the system the scratch blocks that are kept between calls, and the heap's free pages."""
-    with llvm_lock():
-        ctypes.CFUNCTYPE(None)(_runtime().address("tilewright_free_scratch"))()
+    ctypes.CFUNCTYPE(None)(_runtime_address("tilewright_free_scratch"))()
     if trim := find_symbol("malloc_trim"):  # only glibc has it
         ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_size_t)(trim)(0)
 

@@ -14,6 +14,7 @@ from ...ir.errors import ArgumentError, InternalError, TargetError
 from ...ir.processors import BASELINE, PROCESSORS
 from ...ir.statement import Function
 from ...ir.target import Target, as_target
+from ...runtime.large_stack import with_large_stack
 from ...runtime.module import Module
 from ...runtime.signature import Machine, Signature
 from ..llvm.native import optimize, parsed, target_machine
@@ -103,7 +104,7 @@ def _source(program: _Program, fmt: str) -> str | bytes:
         raise ArgumentError(f"{fmt!r} is not a format of source code", 'use "ll", "asm" or "bc"')
     with _optimized(program) as module:
         if _FORMATS[fmt] == "asm":
-            return str(program.machine.emit_assembly(module))
+            return str(with_large_stack(program.machine.emit_assembly, module))
         return bytes(module.as_bitcode()) if fmt == "bc" else str(module)
 
 
@@ -112,7 +113,7 @@ def compile_functions(functions: Sequence[Function], target: Target | str | None
     target = as_target(target)
     program = _emit(functions, target)
     with _optimized(program) as module:
-        object_code = program.machine.emit_object(module)
+        object_code = with_large_stack(program.machine.emit_object, module)
     machine = Machine(target.triple, target.cpu, target.features)
     return Module(object_code, program.signatures, machine, partial(_source, program))
 

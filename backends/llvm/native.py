@@ -10,6 +10,7 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
+from ...runtime.large_stack import with_large_stack
 from ...runtime.machine import initialize_llvm
 
 
@@ -57,7 +58,7 @@ def inline_always(module: Any, machine: Any) -> None:
 def _run_once(manager: Any, module: Any, builder: Any) -> None:
     """A pass manager can run only once, and llvmlite's own `close` fails to free it."""
     try:
-        manager.run(module, builder)
+        with_large_stack(manager.run, module, builder)
     finally:
         NewPassManager._dispose(manager)
         manager.detach()

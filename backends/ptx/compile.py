@@ -14,6 +14,7 @@ from ...ir.statement import Function
 from ...ir.target import Target
 from ...lower.gpu.kernels import Kernel
 from ...runtime.device_module import DeviceModule
+from ...runtime.large_stack import with_large_stack
 from ...runtime.signature import Check, Machine
 from ..host_steps import device_function, kernel_symbol, shared_arrays
 from ..llvm.native import optimize, parsed, target_machine
@@ -59,5 +60,5 @@ def compile_functions(functions: Sequence[Function], target: Target) -> DeviceMo
     programs = [device_function(function, partial(emit, function)) for function in functions]
     text = module.text() + METADATA
     with _optimized(text, machine) as (optimized, generator):
-        ptx = str(generator.emit_assembly(optimized))
+        ptx = str(with_large_stack(generator.emit_assembly, optimized))
     return DeviceModule(ptx, programs, machine, partial(_source, text, machine))

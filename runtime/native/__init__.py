@@ -7,6 +7,7 @@ from string import Template
 
 from ...ir.errors import TargetError
 from .. import disk_cache
+from ..large_stack import with_large_stack
 from ..machine import initialize_llvm, platform_of
 from ..signature import CONTEXT_TYPE, INTERRUPTED, OUT_OF_MEMORY, PACKED_CALL_FAILED
 from ..threads import MAXIMUM_THREADS
@@ -63,6 +64,6 @@ def compile_text(text: str, triple: str) -> bytes:
         module.triple = triple
         module.data_layout = str(machine.target_data)
         module.verify()
-        object_code: bytes = machine.emit_object(module)
+        object_code: bytes = with_large_stack(machine.emit_object, module)
     disk_cache.store(key, object_code)
     return object_code

@@ -25,6 +25,7 @@ on_x86 = pytest.mark.skipif(not host_machine().triple.startswith("x86_64"), reas
 
 PROGRAM = r"""
 #include <dirent.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -41,6 +42,11 @@ static int wrong_results(void) {
             c[i][j] = 0;
         }
     return wrong;
+}
+
+static void *from_small_stack(void *wrong) {
+    for (int i = 0; i < 3; i++) *(int *)wrong += wrong_results();
+    return NULL;
 }
 
 static int threads(void) {
@@ -67,7 +73,14 @@ int main(int argc, char **argv) {
         wait(&status);
         wrong += status != 0;
     }
-    printf("wrong %d, workers %d\n", wrong, threads() - before);
+    int workers = threads() - before;
+    pthread_t thread;
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, 128 << 10);
+    if (pthread_create(&thread, &attributes, from_small_stack, &wrong)) return 1;
+    pthread_join(thread, NULL);
+    printf("wrong %d, workers %d\n", wrong, workers);
     columns[2] = 7;
     puts(tw_gather_error(tw_gather(a[0], 40, 7, columns, 2.0f, c[0], 40)));
     return 0;
@@ -235,7 +248,9 @@ def test_a_c_program_calls_the_library(tmp_path, monkeypatch, target, compiler, 
     monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", "5")
     row_gather(target).export_library("gather.so", cc=compiler)
     Path("main.c").write_text(PROGRAM)
-    output_of(compiler, "-Wall", "-Wextra", "-Werror", "main.c", "./gather.so", "-o", "main")
+    output_of(
+        compiler, "-Wall", "-Wextra", "-Werror", "main.c", "./gather.so", "-pthread", "-o", "main"
+    )
     default, outcome, message = output_of(*launch).splitlines()[:3]
     assert (default, outcome) == ("default 5", "wrong 0, workers 2")
     assert "out of bounds" in message

@@ -35,3 +35,20 @@ PROGRAM = """if True:
 
 def test_a_kernel_with_large_frames_runs_on_any_thread():
     assert in_new_interpreter(PROGRAM).split() == ["True"] * 9
+
+
+def test_a_thread_with_a_small_stack_can_compile():
+    code = """if True:
+        import threading
+        import numpy as np
+        import tilewright as tw
+        from tilewright import topi
+
+        def run():
+            x = np.ones((2, 1, 32, 16), "float32")
+            print(tw.jit(lambda x: topi.nn.attention(x, x, x))(x).mean())
+
+        threading.stack_size(32 << 10)
+        threading.Thread(target=run).start()
+    """
+    assert in_new_interpreter(code).strip() == "1.0"
