@@ -56,7 +56,7 @@ def deformable(x, offset, w, fields):
         dy, dx = offset[n, channel * fields // x.shape[1], i, j]
         y, z = rows + i + dy, columns + j + dx
         inside = (y >= 0) & (y < x.shape[2]) & (z >= 0) & (z < x.shape[3])
-        result[n, o] += w[o, c, i, j] * bilinear(x[n, channel], y, z) * inside
+        result[n, o] += w[o, c, i, j] * bilinear(np.pad(x[n, channel], (0, 1)), y, z) * inside
     return result
 
 

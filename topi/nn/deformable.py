@@ -9,9 +9,9 @@ from ...ir.expr import Expr, Var
 from ...ir.operators import all_of, cast, select
 from ...ir.tensor import Tensor
 from ..dimensions import Layout, Named, read_layout
-from ..interpolation import clamped_taps, converted, interpolated, within, working_dtype
+from ..interpolation import converted, interpolated, linear_taps, within, working_dtype
 from ..operands import Operands
-from ..stages import accumulator, narrowed, stage
+from ..stages import accumulator, clamped, narrowed, stage
 from .sliding_sum import Names, default_kernel_layout, multiplied, read_geometry, sliding_sum
 
 
@@ -48,10 +48,13 @@ def _deformable(
             )
         ]
         sizes = given["H"], given["W"]
-        value = interpolated(
-            lambda pixel: data(layout.indices(at | {"H": pixel[0], "W": pixel[1]})).astype(exact),
-            list(map(clamped_taps, point, sizes)),
-        )
+
+        def read(pixel: list[Expr]) -> Expr:
+            row, column = map(clamped, pixel, sizes)
+            element = data(layout.indices(at | {"H": row, "W": column})).astype(exact)
+            return select(all_of(map(within, pixel, sizes)), element, te.const(0, exact))
+
+        value = interpolated(read, list(map(linear_taps, point)))
         return select(all_of(map(within, point, sizes)), value, te.const(0, exact))
 
     samples = stage(
@@ -80,7 +83,7 @@ def deformable_conv2d_nchw(
     """A convolution of NCHW data with an OIHW kernel, whose taps are moved by `offset`.
 
     `offset` is (batch, deformable_groups * taps * 2, height, width) over the result, with y before
-    x for each tap. Samples are bilinear; one below 0, or at the extent or beyond, is zero.
+    x for each tap. Samples are bilinear, with zeros beyond the last pixel. One below 0 is zero.
     """
     operands = Operands("deformable_conv2d_nchw", data=data, offset=offset, kernel=kernel)
     sliding = strides, padding, dilation
