@@ -50,6 +50,40 @@ def test_wrong_and_invalid_configurations_are_logged_but_never_best(tmp_path):
     np.testing.assert_array_equal(sums, values.sum(1))
 
 
+@autotvm.register_topi_compute("tests/scaled")
+def scaled(config, a, factor):
+    config.define_split("tile", a.shape[0], num_outputs=2, filter=lambda x: x.size[-1] in (2, 4))
+    return te.compute(a.shape, lambda i: a[i] * factor, name="scaled")
+
+
+@autotvm.register_topi_schedule("tests/scaled")
+def schedule_scaled(config, outs):
+    s = te.create_schedule(outs[0].op)
+    config["tile"].apply(s, outs[0], outs[0].op.axis[0])
+    return s
+
+
+def test_an_operator_and_its_schedule_make_a_task(tmp_path):
+    a, log = te.placeholder((16,)), tmp_path / "log"
+
+    def inner_extent():
+        out = scaled(a, 3.0) + 1.0
+        assert autotvm.task.get_workload(out) == task.workload
+        s = schedule_scaled([out])
+        tvm.build(s, [a, out])(np.ones(16, "float32"), got := np.empty(16, "float32"))
+        assert got.tolist() == [4] * 16
+        return int(s[out].relations[0].factor)
+
+    task = autotvm.task.create("tests/scaled", (a, 3.0), "llvm")
+    assert (len(task.config_space), inner_extent()) == (2, 2)
+    tuner = autotvm.tuner.GridSearchTuner(task, range_idx=(1, 1))
+    tuner.tune(1, OPTION, callbacks=[autotvm.callback.log_to_file(log)])
+    with autotvm.apply_history_best(log):
+        assert inner_extent() == 4
+    with pytest.raises(tvm.Error, match="do not come from the operator"):
+        schedule_scaled([a + 1.0])
+
+
 @autotvm.template("tests/filtered")
 def filtered():
     config = autotvm.get_config()

@@ -19,6 +19,7 @@ from .measure import (
 )
 from .space import ConfigEntity, ConfigSpace
 from .task import create, get_config, template
+from .topi_integration import register_topi_compute, register_topi_schedule
 
 __all__ = [
     "ApplyConfig",
@@ -40,6 +41,8 @@ __all__ = [
     "measure",
     "measure_option",
     "record",
+    "register_topi_compute",
+    "register_topi_schedule",
     "task",
     "template",
     "tuner",
