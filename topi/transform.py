@@ -17,7 +17,10 @@ from ..te.checks import MAXIMUM_RANK
 from .operands import Operands, listed
 from .slicing import strided_slice
 from .stages import stage
-from .utils import equal_const_int, get_const_int, get_const_tuple, prod, ravel_index, unravel_index
+from .utils import equal_const_int, get_const_int, get_const_tuple, prod, ravel_index
+
+# TVM programs take the operator `unravel_index` from this module.
+from .utils import unravel_index as unravel
 
 
 def transpose(a: Tensor, axes: Sequence[int] | None = None) -> Tensor:
@@ -76,7 +79,7 @@ def reshape(a: Tensor, newshape: Any) -> Tensor:
     )
     if any(equal_const_int(extent, 0) for extent in shape):
         return stage(target, lambda _: operators.zero(a.dtype), "T_reshape")
-    return stage(target, lambda i: a(unravel_index(ravel_index(i, target), shape)), "T_reshape")
+    return stage(target, lambda i: a(unravel(ravel_index(i, target), shape)), "T_reshape")
 
 
 def concatenate(a_tuple: Sequence[Tensor], axis: int = 0) -> Tensor:

@@ -1,10 +1,11 @@
-"""Serving the table in `names` to attribute look-ups and to import statements.
+"""Serving the tables in `names` and `topi.names` to attribute look-ups and to import statements.
 
 An alias is always the very same object as what it stands for, so no module is ever loaded twice.
 """
 
 from __future__ import annotations
 
+import builtins
 import importlib
 import sys
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,9 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from ...ir.errors import Error
-from .names import ABSENT, ALIASES, EXPLAINED, FILES, PACKAGES
+from .names import ABSENT, ALIASES, EXPLAINED, PACKAGES
+from .topi.names import FILES, MEANINGS, VENDORS
+from .topi.names import look_up as look_up_in_topi
 
 _ROOT = __name__.partition(".")[0]
 Value = TypeVar("Value")
@@ -43,10 +46,17 @@ def _by_place(table: Mapping[str, Value]) -> dict[tuple[str, str], Value]:
 
 
 _ALIASES, _ABSENT = _by_place(ALIASES), _by_place(ABSENT)
-_PARENTS = {path.rpartition(".")[0] for path in (*ALIASES, *ABSENT)}.union(EXPLAINED)
+_PARENTS = {path.rpartition(".")[0] for path in (*ALIASES, *ABSENT)}.union(EXPLAINED, MEANINGS)
+# Each of TOPI's files offers all the names of its package. Where Tilewright has no file of that
+# name, it is the package itself.
+_FILES = {_real_name(path): files for path, files in FILES.items()}
+_PACKAGE_OF = {f"{package}.{file}": package for package, files in _FILES.items() for file in files}
 # The modules that answer for missing names, and what TVM calls each.
-_EXTENDED = {_real_name(path): path for path in sorted(_PARENTS, key=len, reverse=True)}
-_FILES = {_real_name(path): names.split() for path, names in FILES.items()}
+_EXTENDED = {f"{_real_name(path)}.{x}": f"{path}.{x}" for path in FILES for x in FILES[path]} | {
+    _real_name(path): path for path in sorted(_PARENTS, key=len, reverse=True)
+}
+# These have no file: all that they hold is in the table.
+_VENDORS = {_real_name(f"topi.{vendor}") for vendor in VENDORS}
 
 
 def _explain(parent: str, name: str) -> tuple[str, str]:
@@ -64,11 +74,25 @@ def _load(target: str) -> Any:
     return getattr(module, name) if name else module
 
 
+def _find(parent: str, name: str) -> Any:
+    if (parent, name) in _ALIASES:
+        return _load(_ALIASES[parent, name])
+    if (value := look_up_in_topi(_EXTENDED.get(parent, ""), name)) is not None:
+        return value
+    if any(file.rpartition(".")[2] == name for file in _FILES.get(parent, ())):
+        return sys.modules[parent]
+    if parent not in _PACKAGE_OF:
+        return None
+    package, own = sys.modules[_PACKAGE_OF[parent]], vars(sys.modules[parent])
+    if name == "__all__":  # `import *` must not hide `sum` or `max` unless this file defines it
+        return [each for each in package.__all__ if each in own or not hasattr(builtins, each)]
+    return None if name.startswith("__") else getattr(package, name, None)
+
+
 def attribute(parent: str, name: str) -> Any:
     """What TVM has under `name` in a module that has no such attribute of its own."""
-    if (parent, name) not in _ALIASES:
+    if (value := _find(parent, name)) is None:
         raise MissingAttributeError(*_explain(parent, name))
-    value = _load(_ALIASES[parent, name])
     setattr(sys.modules[parent], name, value)
     return value
 
@@ -88,11 +112,22 @@ def _extend(module: ModuleType) -> None:
     vars(module)["__getattr__"] = look_up
     # Without a path, `import module.name` fails before any finder is asked.
     vars(module).setdefault("__path__", [])
+    _register_files(module.__name__, module)
 
 
 class _ExtendingLoader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
+        _extend(module)
+
+
+class _VendorLoader:
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        names = sorted(x for x in MEANINGS[_EXTENDED[module.__name__]] if not x.startswith("_"))
+        vars(module).update(__all__=names, __dir__=names.copy)
         _extend(module)
 
 
@@ -112,10 +147,16 @@ def _register(alias: str, module: ModuleType) -> None:
     # Importing `topi.nn.pad` afresh would bind the module over the function of that name.
     for name, child in list(sys.modules.items()):
         parent, _, last = name.rpartition(".")
-        if parent == module.__name__ and vars(module).get(last, child) is not child:
+        if parent == module.__name__ and child not in (module, vars(module).get(last, child)):
             _register(f"{alias}.{last}", child)
-    for last in _FILES.get(module.__name__, ()):
-        sys.modules.setdefault(f"{alias}.{last}", module)
+    _register_files(alias, module)
+
+
+def _register_files(name: str, package: ModuleType) -> None:
+    """Enter TVM's files as if imported, so that none is bound over a function of its name."""
+    for file in _FILES.get(package.__name__, ()):
+        own = sys.modules.get(f"{package.__name__}.{file}", package)
+        sys.modules.setdefault(f"{name}.{file}", own)
 
 
 class _Finder:
@@ -136,6 +177,8 @@ class _Finder:
         real, alias = f"{parent}.{last}", _ALIASES.get((parent, last), ":")
         if ":" not in alias and f"{_ROOT}.{alias}" != name:
             return self._alias(name, f"{_ROOT}.{alias}")
+        if name in _VENDORS:
+            return ModuleSpec(name, _VendorLoader())  # type: ignore[arg-type]
         if real == name and parent not in _EXTENDED and real not in _EXTENDED:
             return None
         spec = self._find_elsewhere(real, path)

@@ -2,9 +2,12 @@
 
 Keys are written as in a TVM program, without the leading `tvm.`. A name that is the same in both
 systems, such as `te.compute`, needs no entry. To offer another, add one line to ALIASES.
+The names inside `topi` are in topi/names.tsv.
 """
 
 from __future__ import annotations
+
+from .topi.names import VENDORS
 
 
 def _each(prefix: str, module: str, names: str) -> dict[str, str]:
@@ -24,6 +27,7 @@ ALIASES: dict[str, str] = {
     "autotvm.task.dispatcher": "compat.tvm.autotvm.dispatch",
     "autotvm.task.space": "compat.tvm.autotvm.space",
     "autotvm.task.task": "compat.tvm.autotvm.task",
+    "autotvm.task.topi_integration": "compat.tvm.autotvm.topi_integration",
     "autotvm.tophub": "compat.tvm.autotvm.tophub",
     "autotvm.tuner.callback": "compat.tvm.autotvm.callback",
     "contrib": "compat.tvm.contrib",
@@ -67,12 +71,7 @@ ALIASES: dict[str, str] = {
     "tir.generic.cast": "ir.operators:cast",
     "tir.ir_builder": "te.ir_builder",
     "tir.op": "te.tir",
-    "topi.cuda": "compat.tvm.topi.cuda",
-    "topi.generic": "compat.tvm.topi.generic",
-    "topi.nn.utils.get_pad_tuple1d": "topi.nn.utils:get_pad_tuple",
-    "topi.nn.utils.get_pad_tuple3d": "topi.nn.utils:get_pad_tuple",
     "topi.testing": "compat.tvm.topi.testing",
-    "topi.x86": "compat.tvm.topi.x86",
     "transform": "compat.tvm.transform",
     **_each("", "compat.tvm.values", "DataType"),
     **_each("", "compat.tvm.values", "metal opencl rocm"),
@@ -81,10 +80,11 @@ ALIASES: dict[str, str] = {
     **_each("runtime.module.", "runtime", "enabled load_module"),
     **_each("te.schedule.", "schedule.relations", "Fuse Singleton Split"),
     **_each(
-        "topi.utils.",
-        "compat.tvm.topi.utils",
-        "ceil_div const_matrix const_vector simplify traverse_inline",
+        "autotvm.task.",
+        "compat.tvm.autotvm.topi_integration",
+        "args_to_workload get_workload register_topi_compute register_topi_schedule",
     ),
+    **{f"topi.{vendor}": f"compat.tvm.topi.{vendor}" for vendor in VENDORS},
     # Spellings that were gone by TVM 0.19.
     "build_config": "compat.tvm.target:build_config",
     "context": "runtime.device:device",
@@ -118,18 +118,7 @@ ALIASES: dict[str, str] = {
 PACKAGES = {"tvm": "", "topi": "topi"}
 
 # Modules that have no alias inside them, but explain a missing name as the others do.
-EXPLAINED = (
-    "auto_scheduler", "te.tensor", "tir.ir_builder", "topi.cuda", "topi.generic", "topi.testing",
-    "topi.x86",
-)  # fmt: skip
-
-# TVM's files that programs import operators from. Each stands for the package that it is in.
-FILES = {
-    "topi": "tensor",
-    "topi.nn": """batch_matmul batch_norm bnn conv1d conv1d_transpose conv2d conv2d_transpose conv3d
-        conv3d_transpose depth_to_space depthwise_conv2d dilate flatten group_norm instance_norm
-        layer_norm local_response_norm mapping rms_norm space_to_depth""",
-}
+EXPLAINED = ("auto_scheduler", "te.tensor", "tir.ir_builder")
 
 
 def _absent(names: str, what: str, remedy: str) -> dict[str, tuple[str, str]]:
@@ -158,12 +147,6 @@ ABSENT: dict[str, tuple[str, str]] = {
         "rpc micro",
         "TVM's remote and embedded deployment",
         "export_library for that machine's target, and load_module there",
-    ),
-    **_absent(
-        """topi.adreno topi.arm_cpu topi.bifrost topi.hexagon topi.hls topi.intel_graphics topi.mali
-        topi.rocm""",
-        "TVM's schedules for other vendors",
-        "use those of topi.generic",
     ),
     **_absent(
         """arith instrument ir_pass stmt tir.analysis tir.stmt tir.stmt_functor tir.transform

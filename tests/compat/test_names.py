@@ -36,8 +36,8 @@ def test_a_name_that_is_not_offered_says_so():
             assert f"does not offer tvm.{path}, which belongs to {what}" in str(caught.value)
             assert isinstance(caught.value, tw.Error)
     assert not hasattr(tw, "relay") and not hasattr(tw.topi, "no_such_operator")
-    with pytest.raises(AttributeError, match=r"does not offer tvm\.topi\.x86\.conv2d_NCHWc"):
-        look_up("topi.x86.conv2d_NCHWc")
+    with pytest.raises(AttributeError, match=r"does not offer tvm\.topi\.x86\.conv9d"):
+        look_up("topi.x86.conv9d")
     with pytest.raises(ImportError, match=r"does not offer tvm\.contrib\.no_such_library"):
         from tilewright.contrib import no_such_library  # noqa: F401
 

@@ -10,6 +10,8 @@ from tilewright.topi import nn, testing
 
 IMAGE = (2, 4, 7, 6)
 PICKS = np.int32([[2, 0], [1, 1]])
+REGIONS = np.float32([[1, 0.3, 1.1, 9.2, 12.4], [0, -3.3, 4.2, 4.4, 18.6]])
+VARIANCES = np.float32([0.5, 1, 2, 3])
 
 # The reference, the operator, and the shapes or the values of their inputs.
 CASES = {
@@ -113,6 +115,141 @@ CASES = {
         lambda a: nn.space_to_depth(nn.depth_to_space(a, 2, mode="CRD"), 2),
         [(1, 8, 2, 3)],
     ),
+    **{
+        f"resize_{method}": (
+            lambda a, how=(method, mode): testing.resize2d_python(a, (1.5, 0.5), "NHWC", *how),
+            lambda a, how=(method, mode): topi.image.resize2d(a, [0] * 4, (6, 3), "NHWC", *how),
+            [(1, 4, 6, 2)],
+        )
+        for method, mode in (
+            ("nearest_neighbor", "asymmetric"),
+            ("linear", "align_corners"),
+            ("cubic", "half_pixel"),
+        )
+    },
+    **{
+        f"grid_sample_{how[0]}": (
+            lambda *x, how=how: testing.grid_sample_python(*x, *how),
+            lambda *x, how=how: topi.image.grid_sample(*x, *how),
+            [IMAGE, (2, 2, 3, 4)],
+        )
+        for how in (
+            ("nearest", "NCHW", "border", True),
+            ("bilinear", "NCHW", "zeros", False),
+            ("bicubic", "NCHW", "reflection", False),
+        )
+    },
+    "affine_grid": (
+        lambda a: testing.affine_grid_python(a, (3, 4)),
+        lambda a: topi.image.affine_grid(a, (3, 4)),
+        [(2, 2, 3)],
+    ),
+    "crop_and_resize": (
+        lambda *x: testing.crop_and_resize_python(*x, (3, 4), "NCHW", "bilinear", 7),
+        lambda *x: topi.image.crop_and_resize(*x, (3, 4), "NCHW", "bilinear", 7),
+        [IMAGE, np.float32([[0, 0, 1, 1], [-0.2, 0.3, 0.8, 1.2]]), np.int32([1, 0])],
+    ),
+    "roi_align": (
+        lambda *x: testing.roi_align_nhwc_python(*x, (2, 3), 0.5, -1, b"max"),
+        lambda *x: topi.vision.roi_align_nhwc(*x, (2, 3), 0.5, b"max", -1),
+        [IMAGE, REGIONS],
+    ),
+    "roi_pool": (
+        lambda *x: testing.roi_pool_nchw_python(*x, 2, 0.5),
+        lambda *x: topi.vision.roi_pool_nchw(*x, 2, 0.5),
+        [IMAGE, REGIONS],
+    ),
+    "deformable": (
+        lambda *x: testing.deformable_conv2d_nhwc_python(*x, 2, 1, (2, 1), 2, 1),
+        lambda *x: nn.deformable_conv2d_nhwc(*x, 2, 1, (2, 1), 2, 1, "float32"),
+        [(2, 7, 6, 4), (2, 3, 4, 24), (3, 2, 4, 3)],
+    ),
+    "correlation": (
+        lambda *x: testing.correlation_nchw_python(*x, 3, 2, 1, 2, 2, False),
+        lambda *x: nn.correlation_nchw(*x, 3, 2, 1, 2, 2, False),
+        [IMAGE, IMAGE],
+    ),
+    "transposed_nhwc": (
+        lambda a, w: testing.conv2d_transpose_nhwc_python(a, w, "IOHW", 2, 1),
+        lambda a, w: topi.transpose(
+            nn.conv2d_transpose_nchw(topi.transpose(a, (0, 3, 1, 2)), w, 2, 1, "float32", 0),
+            (0, 2, 3, 1),
+        ),
+        [(1, 3, 4, 2), (2, 5, 3, 2)],
+    ),
+    "backward_weight": (
+        lambda dy, a, w: testing.conv2d_backward_weight_python(dy, a, (3, 2), 2, 1, groups=2),
+        lambda dy, a, w: te.gradient(nn.group_conv2d_nchw(a, w, 2, 1, 1, 2), [w], dy)[0],
+        [(2, 6, 4, 4), IMAGE, (6, 2, 3, 2)],
+    ),
+    **{
+        f"{kind}_pool_grad": (
+            lambda g, a, k=kind: testing.pool_grad_nchw(a, g, (3, 3), (2, 2), [1] * 4, k, 0, False),
+            lambda g, a, k=kind: nn.pool_grad(g, a, (3, 3), (2, 2), [1] * 4, k, False, False),
+            [(2, 4, 4, 3), IMAGE],
+        )
+        for kind in ("max", "avg")
+    },
+    "batch_norm": (
+        lambda *x: testing.batch_norm(*x, 1, 1e-3, True, True, False, 0.1)[0],
+        lambda *x: nn.batch_norm(*x, 1, 1e-3, True, True)[0],
+        [IMAGE, (4,), (4,), (4,), VARIANCES],
+    ),
+    "group_norm": (
+        lambda *x: testing.group_norm_python(*x, 2, 1, (2, 3)),
+        lambda *x: nn.group_norm(*x, 2, 1, (2, 3)),
+        [IMAGE, (4,), (4,)],
+    ),
+    "l2_normalize": (
+        lambda a: testing.l2_normalize_python(a, 1e-6, (1,)),
+        lambda a: a / topi.sqrt(topi.sum(a * a, 1, True)),
+        [(3, 4)],
+    ),
+    "nll_loss": (
+        lambda *x: testing.nll_loss(*x, "mean", 0),
+        lambda *x: nn.nll_loss(*x, "mean", 0),
+        [(2, 4, 2), PICKS, VARIANCES],
+    ),
+    "lstm": (
+        lambda *x: testing.lstm_python(*x, reverse=True, weight_layout="IOFG")[0],
+        lambda *x: nn.lstm(*x, reverse=True, weight_layout="IOFG")[0],
+        [(3, 2, 4), (20, 4), (20, 3), (20,), (20,), (2, 3), (2, 5), (3, 5), *[(2, 5)] * 3],
+    ),
+    "attention": (
+        lambda *x: testing.attention_python(*x, None, "none", "none", layout="BNSH"),
+        nn.attention,
+        [(1, 2, 3, 4)] * 3,
+    ),
+    "space_to_batch": (
+        lambda a: testing.space_to_batch_nd_python(a, (2, 3), (1, 0), (1, 2), 7),
+        lambda a: nn.space_to_batch_nd(a, (2, 3), (1, 0), (1, 2), 7),
+        [IMAGE],
+    ),
+    "batch_to_space": (
+        lambda a: testing.batch_to_space_nd_python(a, (2, 3), (1, 0), (0, 2)),
+        lambda a: nn.batch_to_space_nd(a, (2, 3), (1, 0), (0, 2)),
+        [(12, 2, 3, 2)],
+    ),
+    "reorg": (
+        lambda a: testing.reorg_python(a, 2),
+        lambda a: topi.vision.reorg(a, 2),
+        [(2, 8, 4, 6)],
+    ),
+    "slice_axis": (
+        lambda a: testing.slice_axis_python(a, -1, -3, 0),
+        lambda a: topi.strided_slice(a, [0, 1], [3, 4]),
+        [(3, 4)],
+    ),
+    "matrix_set_diag": (
+        lambda *x: testing.matrix_set_diag(*x, (-1, 2), "LEFT_RIGHT"),
+        lambda *x: topi.matrix_set_diag(*x, (-1, 2), "LEFT_RIGHT"),
+        [(2, 3, 4), (2, 4, 3)],
+    ),
+    "searchsorted": (
+        lambda *x: testing.searchsorted_ref(*x, True, "int32"),
+        lambda *x: topi.searchsorted(*x, True, "int32"),
+        [VARIANCES, (2, 3)],
+    ),
 }
 
 
@@ -133,8 +270,6 @@ def test_schedules_by_target():
     testing.compare_numpy_tvm([a], abs(a), "llvm", tvm.cpu(), topi.abs, schedule)
     with pytest.raises(AssertionError):
         testing.compare_numpy_tvm([a], a, "llvm", tvm.cpu(), topi.abs, schedule)
-    with pytest.raises(AttributeError, match=r"not offer tvm\.topi\.testing\.roi_pool_nchw_python"):
-        testing.roi_pool_nchw_python  # noqa: B018
 
 
 def test_a_schedule_written_with_traverse_inline():

@@ -1,1 +1,1 @@
-"""The parts of TOPI that TVM has for each target."""
+"""The names that TVM's TOPI has and ours does not. `names.tsv` lists them."""

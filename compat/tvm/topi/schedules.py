@@ -5,17 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from .... import te
 from ....ir.target import Target
+from ....ir.tensor import Tensor
 from ....schedule.auto.planner import auto_schedule
-from ....schedule.schedule import Schedule
-from ..importing import attribute
+from ....schedule.inlining import AutoInlineInjective
+from ....schedule.schedule import Schedule, create_schedule
 
-# Those that `import *` gives. Any other `schedule_` name is served when it is asked for.
-NAMES = [
-    f"schedule_{operator}"
-    for operator in """adaptive_pool batch_matmul broadcast conv2d_nchw conv2d_nhwc dense
-    depthwise_conv2d_nchw elemwise extern injective pool reduce softmax""".split()  # noqa: SIM905
-]
+_THREADS = 256
 
 
 def _target(fallback: str | None) -> Target:
@@ -26,18 +23,33 @@ def _target(fallback: str | None) -> Target:
     return Target(fallback or "llvm")
 
 
-def schedules(module: str, fallback: str | None) -> Callable[[str], Any]:
-    """The `__getattr__` of a module of schedules."""
+def automatic(name: str, fallback: str | None) -> Callable[..., Schedule]:
+    """The function that stands for one of TVM's `schedule_` functions."""
 
-    def look_up(name: str) -> Any:
-        if not name.startswith("schedule_") or name.endswith("_from_existing"):
-            return attribute(module, name)
+    def schedule(outs: Any, *hints: Any, **named_hints: Any) -> Schedule:
+        """The automatic schedule of a tensor or a list of them. Layouts need not be given."""
+        return auto_schedule(outs, _target(fallback))
 
-        def schedule(outs: Any, *hints: Any, **named_hints: Any) -> Schedule:
-            """The automatic schedule of a tensor or a list of them. Layouts need not be given."""
-            return auto_schedule(outs, _target(fallback))
+    def schedule_stage(sch: Schedule, out: Tensor) -> Schedule:
+        """Spread the elements of one stage of a schedule over the target's threads."""
+        stage = sch[out]
+        elements = stage.fuse(*stage.op.axis)
+        if _target(fallback).is_gpu:
+            blocks, threads = stage.split(elements, _THREADS)
+            stage.bind(blocks, te.thread_axis("blockIdx.x"))
+            stage.bind(threads, te.thread_axis("threadIdx.x"))
+        else:
+            stage.parallel(elements)
+        return sch
 
-        schedule.__name__ = schedule.__qualname__ = name
-        return schedule
+    function = schedule_stage if name.endswith("_from_existing") else schedule
+    function.__name__ = function.__qualname__ = name
+    return function
 
-    return look_up
+
+def default_schedule(outs: Any, auto_inline: bool) -> Schedule:
+    """The plain loops of a tensor or a list of them."""
+    schedule = create_schedule([each.op for each in ([outs] if isinstance(outs, Tensor) else outs)])
+    if auto_inline:
+        AutoInlineInjective(schedule)
+    return schedule
