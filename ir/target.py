@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from .dtype import as_dtype
 from .errors import TargetError
+from .host_features import host_features
 from .processors import BASELINE, FEATURES, PROCESSORS, REQUIRED, Processor, with_implied
 
 __all__ = ["Target", "TargetKind", "as_target"]
@@ -81,10 +82,7 @@ def _host() -> _Machine:
     if architecture is None:
         raise TargetError(f"this machine is {triple}, but only x86-64 and AArch64 are supported")
     processor = PROCESSORS[architecture].get(cpu, Processor(""))
-    try:
-        present = [name for name, on in binding.get_host_cpu_features().items() if on]
-    except RuntimeError:
-        present = processor.features.split()
+    present = [name for name, on in host_features(architecture, triple, cpu).items() if on]
     features = FEATURES[architecture].keys() & {*present, REQUIRED[architecture]}
     caches = _host_caches(processor.cache_bytes)
     return _Machine(triple, architecture, cpu, frozenset(features), *caches)
@@ -295,13 +293,6 @@ class Target:
             own = self.cuda_architecture
             default = min(n for x, n in _SHARED_KIBIBYTES.items() if runs_on(own, _capability(x)))
         return self._number("max_shared_memory_per_block", default << 10)
-
-    @property
-    def portable_shared_memory(self) -> int:
-        """The bytes that a block can have on every GPU that the target's code may run on."""
-        limit = self.max_shared_memory_per_block
-        is_open = self.is_cuda and not (self.arch or self.mcpu)
-        return min(limit, _SHARED_KIBIBYTES["sm_86"] << 10) if is_open else limit
 
     @property
     def max_loop_iterations(self) -> int:

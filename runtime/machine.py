@@ -7,6 +7,7 @@ import os
 from contextlib import AbstractContextManager
 
 from ..ir.errors import TargetError
+from ..ir.host_features import host_features
 from .signature import Machine
 
 __all__ = ["check_runs_here", "host_machine", "initialize_llvm"]
@@ -44,11 +45,9 @@ def host_machine() -> Machine:
     import llvmlite.binding as llvm
 
     initialize_llvm()
-    try:
-        features = llvm.get_host_cpu_features().flatten()
-    except RuntimeError:  # LLVM cannot read them on every system
-        features = ""
-    return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
+    features = sorted(host_features(platform_of(triple)[0], triple, cpu).items())
+    return Machine(triple, cpu, ",".join(("+" if on else "-") + name for name, on in features))
 
 
 def platform_of(triple: str) -> tuple[str, str]:
@@ -60,8 +59,8 @@ def platform_of(triple: str) -> tuple[str, str]:
     return architecture, "windows" if "windows" in rest else "linux"
 
 
-def _features(machine: Machine, sign: str) -> set[str]:
-    return {feature[1:] for feature in machine.features.split(",") if feature.startswith(sign)}
+def _features(machine: Machine) -> set[str]:
+    return {feature[1:] for feature in machine.features.split(",") if feature.startswith("+")}
 
 
 def check_runs_here(machine: Machine) -> None:
@@ -75,7 +74,7 @@ def check_runs_here(machine: Machine) -> None:
             f"this module was compiled for {machine.triple}, but this machine is {host.triple}",
             remedy,
         )
-    if missing := sorted(_features(machine, "+") & _features(host, "-")):
+    if missing := sorted(_features(machine) - _features(host)):
         raise TargetError(
             f"this module was compiled for the CPU {machine.cpu}, and needs features that this "
             f"one ({host.cpu}) lacks: {', '.join(missing)}",

@@ -206,7 +206,7 @@ def _cycles(contraction: Contraction, tiling: Tiling, target: Target) -> float:
     work += _fetches(contraction, tiling) * _FETCH_INSTRUCTIONS / 128
     work += edge * size / (BANK_ROW_BYTES / 4) / 2  # about half of it overlaps the rest
     depth = full_depth(contraction, tiling)
-    if 2 * tile_bytes(contraction, tiling, depth) > target.portable_shared_memory:
+    if 2 * tile_bytes(contraction, tiling, depth) > target.max_shared_memory_per_block:
         work *= 1.2  # shallower tiles mean more barriers
     if depth * _fetches(contraction, tiling) > _MOST_FETCHES * tiling.threads:
         work *= 2  # its addresses would not fit in registers
@@ -231,7 +231,8 @@ def choose_tiling(context: Context, contraction: Contraction) -> Tiling | None:
         for each in tilings
         if min(WARP, power_above(rows) * power_above(columns)) <= each.threads
         and each.threads <= min(_MOST_THREADS, target.max_num_threads)
-        and 2 * tile_bytes(contraction, each, least_depth(each)) <= target.portable_shared_memory
+        and 2 * tile_bytes(contraction, each, least_depth(each))
+        <= target.max_shared_memory_per_block
     ]
     fitting.sort(key=lambda each: (_cycles(contraction, each, target), each.rows))
     ranked = {each.name: each for each in fitting[:_TILINGS_OFFERED]}

@@ -59,7 +59,7 @@ def split_depth(context: Context, contraction: Contraction) -> bool:
 def _choose_pipeline(context: Context, contraction: Contraction, tiling: Tiling) -> tuple[int, int]:
     """The depth of a tile, and how many copies of it are in flight."""
     view, target = contraction.view, context.target
-    limit, full = target.portable_shared_memory, full_depth(contraction, tiling)
+    limit, full = target.max_shared_memory_per_block, full_depth(contraction, tiling)
     depths = [
         depth
         for depth in (full, full // 2, full // 4, full // 8)

@@ -83,7 +83,7 @@ def choose_teams(
         limit = max(threads // min(power_above(rows), NEIGHBOURS), 1)
     # Without warps to exchange registers, each thread's result goes through shared memory.
     results = sum(each.itemsize * len(each.definition.values) for each in views)
-    room = target.portable_shared_memory // (2 * results)
+    room = target.max_shared_memory_per_block // (2 * results)
     threads, limit = (min(each, power_below(room)) for each in (threads, limit))
     size = 1 if length <= 2 * _STEPS else min(size, limit)
     others = (x for x in (size // 4, size // 2, size * 2, size * 4) if 1 <= x <= limit)
