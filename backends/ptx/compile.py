@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import count
 from typing import Any
 
 from ...ir.errors import InternalError
@@ -24,13 +23,16 @@ from .kernel import KernelEmitter
 __all__ = ["compile_functions"]
 
 _TRIPLE = "nvptx64-nvidia-cuda"
+_OLD_PARAMETER_BYTES = 4096  # the most that a kernel takes before PTX 8.1
 
 
-def _machine(target: Target) -> Machine:
+def _machine(target: Target, kernels: Sequence[Kernel]) -> Machine:
     """The oldest PTX that has what we emit, so that old drivers can load it."""
     capability = target.compute_capability
     version = "+ptx70" if capability <= 80 else ""  # later GPUs imply their own
-    return Machine(_TRIPLE, target.arch or f"sm_{capability}", version)
+    if capability <= 90 and any(each.parameter_bytes > _OLD_PARAMETER_BYTES for each in kernels):
+        version = "+ptx81"
+    return Machine(_TRIPLE, target.cuda_architecture, version)
 
 
 @contextmanager
@@ -51,14 +53,16 @@ def _source(text: str, machine: Machine, fmt: str) -> str | bytes:
 
 def compile_functions(functions: Sequence[Function], target: Target) -> DeviceModule:
     """Compile what `finalize_kernels` gives. Calling the module calls the first function."""
-    machine, module, numbers = _machine(target), ModuleText(), count()
+    module = ModuleText()
+    kernels: list[Kernel] = []
 
     def emit(function: Function, kernel: Kernel, checks: dict[Check, int]) -> tuple[str, Expr]:
-        symbol, aliased = kernel_symbol(next(numbers), kernel), shared_arrays(function)
+        symbol, aliased = kernel_symbol(len(kernels), kernel), shared_arrays(function)
+        kernels.append(kernel)
         return symbol, KernelEmitter(kernel, module, target, checks).function(symbol, aliased)
 
     programs = [device_function(function, partial(emit, function)) for function in functions]
-    text = module.text() + METADATA
+    text, machine = module.text() + METADATA, _machine(target, kernels)
     with _optimized(text, machine) as (optimized, generator):
         ptx = str(with_large_stack(generator.emit_assembly, optimized))
     return DeviceModule(ptx, programs, machine, partial(_source, text, machine))

@@ -35,7 +35,14 @@ from ...ir.traverse import memory_nodes
 from ..loop_tools import layout_variables
 from .externs import is_host_call
 from .grid import BLOCK_TAGS, THREAD_TAGS
-from .limits import check_local, check_shared, check_threads, size_in_bytes, unbound_stage
+from .limits import (
+    check_local,
+    check_parameters,
+    check_shared,
+    check_threads,
+    size_in_bytes,
+    unbound_stage,
+)
 from .narrow_indices import Narrower
 from .pack_accesses import WIDEST_ACCESS_BYTES, alignment_condition
 from .place_barriers import verify_barriers
@@ -43,6 +50,7 @@ from .statements import declared_buffers, is_hardware_loop, is_shared
 
 # A host condition: whether the buffer of its first operand starts on a multiple of its second.
 IS_ALIGNED = "is_aligned"
+_ADDRESS_BYTES = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +73,14 @@ class Kernel:
     @property
     def may_fail(self) -> bool:
         return any(isinstance(each, Assert) for each in walk(self.body))
+
+    @property
+    def parameter_bytes(self) -> int:
+        """Those of the arrays' addresses, the scalars and the status, each aligned to its size."""
+        end = _ADDRESS_BYTES * len(self.arrays)
+        for size in [var.dtype.itemsize for var in self.scalars] + [_ADDRESS_BYTES] * self.may_fail:
+            end += -end % size + size
+        return end
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -177,6 +193,8 @@ class _Splitter:
             return Launch(kernel, grid), all_of(narrower.conditions.values())
 
         fast, is_modest = launch(True)
+        if self.target.is_cuda:
+            check_parameters(fast.kernel.parameter_bytes, len(arrays), origin)
         condition = all_of([self._alignment(body, arrays, host), is_modest])
         chosen = fast if condition is TRUE else If(condition, fast, launch(False)[0])
         return block([*checks, chosen])

@@ -13,6 +13,7 @@ from ...ir.target import Target
 
 MAXIMUM_DEPTH_IN_THREADS = 64  # threadIdx.z
 MAXIMUM_LOCAL_BYTES = 256 << 10
+MAXIMUM_PARAMETER_BYTES = 32764  # in CUDA
 
 
 def size_in_bytes(buffer: Buffer) -> Expr:
@@ -60,6 +61,16 @@ def check_shared(buffers: Sequence[Buffer], total: int, origin: Origin | None, l
             f"and the limit is {limit}",
             "use smaller tiles, attach the shared stages further in, or, for GPUs that all have "
             "more, give the target -max_shared_memory_per_block",
+        )
+
+
+def check_parameters(total: int, arrays: int, origin: Origin | None) -> None:
+    if total > MAXIMUM_PARAMETER_BYTES:
+        raise refusal(
+            origin,
+            f"its kernel takes {arrays} arrays, in {total} bytes of parameters, and the limit is "
+            f"{MAXIMUM_PARAMETER_BYTES}",
+            "combine the tensors in groups, each of which has a kernel of its own by compute_root",
         )
 
 

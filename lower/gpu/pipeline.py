@@ -18,6 +18,7 @@ from .contain_failures import contain_failures
 from .expand_loops import expand_loops
 from .keep_in_registers import keep_in_registers
 from .kernels import split_kernels
+from .move_large_locals import move_large_locals
 from .resolve_calls import resolve_calls
 
 
@@ -26,6 +27,8 @@ def finalize_kernels(function: Function, target: Target) -> Function:
     verify(check_variables(function))
     function = resolve_calls(function)
     function = contain_failures(function)
+    if target.is_cuda:
+        function = move_large_locals(function)
     function = keep_in_registers(function)
     function = check_limits(shape_loops(function, target))
     function = flatten_buffers(function)
