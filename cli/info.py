@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.util
-import os
 import platform
 from importlib.metadata import version
 from typing import Annotated, Any
@@ -22,7 +21,7 @@ def _facts(again: bool) -> dict[str, Any]:
     from ..driver.records import as_path
     from ..driver.roofline import bandwidth, peak_operations
     from ..ir.target import Target
-    from ..runtime.device import enabled
+    from ..runtime.device import cuda, enabled
     from ..runtime.disk_cache import cache_directory
     from ..runtime.threads import get_num_threads
     from ..tune.loading import describe_workloads
@@ -42,7 +41,7 @@ def _facts(again: bool) -> dict[str, Any]:
         "peak_gflops": peak_operations(again=again) / 1e9,
         "gigabytes_per_second": bandwidth(again=again) / 1e9,
         "targets": {name: enabled(name) for name in _TARGETS},
-        "cuda_emulator": os.environ.get("TILEWRIGHT_CUDA_EMULATOR") == "1",
+        "cuda_emulator": cuda().is_emulator,
         "extras": {x: all(map(importlib.util.find_spec, names)) for x, names in _EXTRAS.items()},
         "cache": str(cache_directory()),
         "records": str(as_path(None)),

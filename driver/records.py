@@ -35,6 +35,7 @@ RECORD_LINES = LineFormat(
 Place = str | os.PathLike[str]
 
 _COMPUTATION = re.compile(rb'"computation"\s*:\s*"([0-9a-f]{64})"')
+_GPU_KINDS = {"cuda": "cuda", "nvptx": "cuda", "vulkan": "vulkan"}
 _TORN = "it is not a whole tuning record"
 
 
@@ -42,6 +43,15 @@ class Key(NamedTuple):
     computation: str
     target: str
     threads: int
+
+    @staticmethod
+    def of(computation: str, target: str, threads: int) -> Key:
+        """The key without what makes no difference on a GPU: the host's threads, and which of
+        CUDA's two names the target had."""
+        kind, space, rest = target.partition(" ")
+        if kind in _GPU_KINDS:
+            return Key(computation, _GPU_KINDS[kind] + space + rest, 1)
+        return Key(computation, target, threads)
 
 
 @dataclass(frozen=True)
@@ -63,7 +73,7 @@ class Record:
 
     @property
     def key(self) -> Key:
-        return Key(self.computation, self.target, self.threads)
+        return Key.of(self.computation, self.target, self.threads)
 
     @functools.cached_property
     def digest(self) -> str:
@@ -125,7 +135,7 @@ def computation_of(outputs: Sequence[Tensor], constants: Collection[Tensor]) -> 
 def target_name(target: Target) -> str:
     """The same for every spelling of a target, and different for another processor."""
     if target.is_gpu:
-        return f"{target.kind} {target.arch}".strip()
+        return f"{target.kind} {target.arch or target.mcpu}".strip()
     widest = f"{target.vector_bytes * 8}-bit{' fma' * target.has_fma}"
     return f"{target.architecture} {target.cpu} {widest}"
 
@@ -133,7 +143,7 @@ def target_name(target: Target) -> str:
 def key_of(
     outputs: Sequence[Tensor], constants: Collection[Tensor], target: Target, threads: int
 ) -> Key:
-    return Key(computation_of(outputs, constants), target_name(target), threads)
+    return Key.of(computation_of(outputs, constants), target_name(target), threads)
 
 
 def as_path(place: Place | None) -> Path:

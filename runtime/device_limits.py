@@ -8,7 +8,7 @@ from typing import Any
 
 from ..ir.errors import TargetError
 from ..ir.target import Target, as_target, newest_architecture
-from .device import Device, cuda, vulkan
+from .device import Device, cpu, cuda, vulkan
 
 
 @functools.cache
@@ -44,6 +44,15 @@ def _cuda_options(device: Device) -> dict[str, str]:
     }
 
 
+def device_for(target: Target) -> Device:
+    """The device that a target stands for: the one in `-from_device`, or else the first."""
+    if not target.is_gpu:
+        return cpu()
+    if not (number := target.attrs.get("from_device") or "0").isdecimal():
+        raise TargetError(f"-from_device={number} is not a number")
+    return (cuda if target.is_cuda else vulkan)(int(number))
+
+
 def resolve_target(value: Any) -> Target:
     """`as_target`, with the options that a GPU target leaves open read from its device.
 
@@ -55,9 +64,7 @@ def resolve_target(value: Any) -> Target:
     number = given.pop("from_device", "")
     if not target.is_gpu or (target.is_cuda and (target.arch or target.mcpu) and not number):
         return target
-    if number and not number.isdecimal():
-        raise TargetError(f"-from_device={number} is not a number")
-    device = (cuda if target.is_cuda else vulkan)(int(number or 0))
+    device = device_for(target)
     if not number and not device.exist:
         return target
     found = (_cuda_options if target.is_cuda else _vulkan_options)(device)

@@ -45,12 +45,12 @@ def benchmark(
 ) -> dict[str, float]:
     """The seconds of a call of each kernel and of the peer: the lowest decile of the samples,
     because other programs only ever add time. Raises InternalError if a kernel is wrong."""
-    require_timing(problem.target)
+    require_timing(problem.requested or problem.target)
     oracle = reference(problem) if peer is None else lambda inputs: [peer(inputs, None)]
     case = make_case(problem, oracle)
     watches = {}
     for name, kernel in kernels.items():
-        watches[name], results = stopwatch(Program.of(kernel), case, problem.target)
+        watches[name], results = stopwatch(Program.of(kernel), case, problem.device)
         watches[name](1)
         if case.mismatch(results()) and (fault := widened(case, oracle).mismatch(results())):
             raise InternalError(f"the {name} kernel of {problem.name} is wrong: {fault}")

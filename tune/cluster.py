@@ -8,15 +8,16 @@ import platform
 import time
 import uuid
 import warnings
-from collections import deque
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter, deque
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..driver.json_lines import locked
 from ..ir.errors import ArgumentError, Error, TargetError
-from ..ir.target import Target
+from ..ir.target import Target, runs_on
+from ..runtime.device_limits import device_for, resolve_target
 from ..runtime.disk_cache import cache_directory
 from ..runtime.machine import check_runs_here, host_machine
 from ..runtime.signature import Machine
@@ -25,7 +26,6 @@ from .checking import Case
 from .measuring import Job, Measurer, require_timing
 from .problem import Problem
 from .runners import measuring_pool
-from .workers import Failure
 
 _CONNECT_SECONDS = 10
 # How long to wait for a worker to return when none is left.
@@ -41,25 +41,45 @@ class ClusterLostError(TargetError):
     """No machine is left to measure on."""
 
 
-def _survey(target: str, machine: Machine, threads: int) -> tuple[str, str]:
-    """On a worker: the identity of its machine, and why it cannot measure, if it cannot."""
+class ClusterWarning(UserWarning):
+    """A worker is no longer used."""
+
+
+class _Survey(NamedTuple):
+    """`objection` is why a worker cannot measure, if it cannot. `gpu` is its GPU, as a target."""
+
+    machine: str = ""
+    objection: str = ""
+    gpu: str = ""
+
+
+def _survey(requested: str, machine: Machine, threads: int) -> _Survey:
+    """On a worker: what it has to measure with."""
     try:
         # Containers on one machine have their own names, but share its processors.
         identity = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     except OSError:
         identity = platform.node()
     try:
-        if Target(target).is_gpu:
-            require_timing(Target(target))
-            return identity, ""
+        if (target := Target(requested)).is_gpu:
+            return _Survey(identity, gpu=str(_own_gpu(target)))
         check_runs_here(machine)
     except Error as error:
-        return identity, str(error).partition("\n")[0]
+        return _Survey(identity, str(error).partition("\n")[0])
     if host_machine().cpu != machine.cpu:
-        return identity, f"its CPU is {host_machine().cpu}, not {machine.cpu}"
+        return _Survey(identity, f"its CPU is {host_machine().cpu}, not {machine.cpu}")
     if _available_cpus() < threads:
-        return identity, f"it has {_available_cpus()} CPUs for {threads} threads"
-    return identity, ""
+        return _Survey(identity, f"it has {_available_cpus()} CPUs for {threads} threads")
+    return _Survey(identity)
+
+
+def _own_gpu(target: Target) -> Target:
+    require_timing(target)
+    own = resolve_target(f"{target.kind} -from_device={device_for(target).device_id}")
+    named = target.is_cuda and (target.arch or target.mcpu)
+    if named and not runs_on(target.cuda_architecture, own.compute_capability):
+        raise TargetError(f"its GPU is {own.arch}, which cannot run code for {named}")
+    return own
 
 
 def _measure(token: str, measurer: Measurer | None, job: Job, timeout: float) -> Any:
@@ -93,7 +113,11 @@ class _Flight:
 
 
 class ClusterRunner:
-    """Runs one job at a time on each machine whose workers match the target."""
+    """Runs one job at a time on each machine whose workers match the target.
+
+    What goes wrong with the cluster is never a job's outcome: the job moves to another worker, or
+    the run ends with ClusterLostError.
+    """
 
     def __init__(self, problem: Problem, address: str):
         try:
@@ -110,7 +134,9 @@ class ClusterRunner:
         connect: Any = distributed.Client
         self._tokens: list[str] = []
         self._informed: set[str] = set()
-        self._surveyed: dict[str, tuple[str, str]] = {}
+        self._surveyed: dict[str, _Survey] = {}
+        self._requested = problem.requested or problem.target
+        self.gpu = ""  # times compare only on GPUs of one kind
         try:
             distributed.comm.get_address_host(address)  # a client that fails on this cannot close
             self._client: Any = connect(address, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -118,15 +144,21 @@ class ClusterRunner:
             raise TargetError(f"cannot reach the cluster at {address}: {error}") from None
         try:
             if not self._usable():
-                reasons = [f"{name}: {why}" for name, (_, why) in self._surveyed.items()]
                 raise TargetError(
-                    f"no worker at {address} can measure for {problem.target}"
-                    + "".join(f"\n  {reason}" for reason in reasons[:8]),
-                    "start one that matches, or change the target's -mcpu and the threads",
+                    f"no worker at {address} can measure for {self._requested}{self._objections()}",
+                    "start one that matches, or change -mcpu, -arch or the threads",
                 )
         except BaseException:
             self.close()
             raise
+
+    def _objections(self) -> str:
+        lines = [f"\n  {name}: {x.objection}" for name, x in self._surveyed.items() if x.objection]
+        return "".join(lines[-8:])
+
+    def _ask(self, workers: Sequence[str], *call: Any) -> Any:
+        """Dask would wait for a frozen worker until its scheduler gave up on it."""
+        return self._client.run(*call, workers=workers, callback_timeout=_PATIENCE_SECONDS)
 
     def _usable(self) -> dict[str, str]:
         """The machine of each worker that is connected now and matches the target."""
@@ -140,15 +172,20 @@ class ClusterRunner:
             raise ClusterLostError(f"the cluster's scheduler was lost: {error}") from None
         for worker in workers:
             if worker not in self._surveyed:
-                question = (_survey, str(target), machine, self.problem.threads)
+                question = (_survey, str(self._requested), machine, self.problem.threads)
                 try:
-                    self._surveyed[worker] = self._client.run(*question, workers=[worker])[worker]
+                    self._surveyed[worker] = self._ask([worker], *question)[worker]
                 except Exception as error:  # it has just died, or it lacks this package
-                    self._surveyed[worker] = "", f"{type(error).__name__}: {error}"
-        return {each: self._surveyed[each][0] for each in workers if not self._surveyed[each][1]}
+                    self._surveyed[worker] = _Survey(objection=f"{type(error).__name__}: {error}")
+        able = {x: self._surveyed[x] for x in workers if not self._surveyed[x].objection}
+        if able and not self.gpu and target.is_gpu:
+            # A problem that has been completed from the cluster keeps the GPU that completed it.
+            counts, options = Counter(x.gpu for x in able.values()), set(str(target).split())
+            self.gpu = max(counts, key=lambda x: (len(options & set(x.split())), counts[x], x))
+        return {worker: x.machine for worker, x in able.items() if x.gpu == self.gpu}
 
     def prepare(self, case: Case) -> None:
-        self._measurer = Measurer(case, str(self.problem.target), self.problem.threads)
+        self._measurer = Measurer(case, self.problem.device, self.problem.threads)
         self._tokens.append(uuid.uuid4().hex)
         self._informed.clear()
 
@@ -173,7 +210,8 @@ class ClusterRunner:
                     checked, usable = now, self._usable()
                 last_seen = now if usable else last_seen
                 if now > last_seen + _PATIENCE_SECONDS:
-                    raise ClusterLostError("the cluster has no matching worker left")
+                    reason = f"the cluster has no matching worker left{self._objections()}"
+                    raise ClusterLostError(reason)
                 for worker, machine in usable.items():
                     if waiting and machine not in flights:
                         place, attempt = waiting.popleft()
@@ -184,30 +222,55 @@ class ClusterRunner:
                 for machine, flight in list(flights.items()):
                     if flight.future.done() or flight.worker not in usable or now > flight.limit:
                         del flights[machine]
-                        reply = self._land(flight)
-                        if reply is None and flight.attempt < _ATTEMPTS:
-                            waiting.appendleft((flight.place, flight.attempt + 1))
-                            checked = -math.inf
-                        else:
-                            yield flight.place, reply or Failure("crashed", "its workers were lost")
+                        if (reply := self._land(flight, usable)) is not None:
+                            yield flight.place, reply
+                            continue
+                        # A dropped worker never returns, but one that dies may be restarted.
+                        attempt = flight.attempt + (not self._surveyed[flight.worker].objection)
+                        if attempt > _ATTEMPTS:
+                            raise ClusterLostError(f"one trial lost {_ATTEMPTS} workers in a row")
+                        waiting.appendleft((flight.place, attempt))
+                        checked = -math.inf
         finally:
             for flight in flights.values():
                 flight.future.release()
 
-    def _land(self, flight: _Flight) -> Any:
-        """The reply, or None if the worker was lost or had forgotten the case."""
-        reply = None
-        with contextlib.suppress(Exception):  # whatever Dask makes of a dying worker
-            if flight.future.done():
-                reply = flight.future.result(_CONNECT_SECONDS)
-        flight.future.release()
+    def _land(self, flight: _Flight, usable: Container[str]) -> Any:
+        """The reply, or None if the worker failed, was lost or had forgotten the case."""
+        from distributed import KilledWorker
+
+        reply, future = None, flight.future
+        if future.status == "error":
+            if not isinstance(error := future.exception(_CONNECT_SECONDS), KilledWorker):
+                self._drop(flight.worker, f"{type(error).__name__}: {error}")
+        elif future.done():
+            with contextlib.suppress(Exception):  # whatever Dask makes of a dying worker
+                reply = future.result(_CONNECT_SECONDS)
+        elif flight.worker in usable:  # Dask lists a frozen worker for minutes
+            self._drop(flight.worker, "it has stopped answering")
+        future.release()
         if reply is None:
             self._informed.discard(flight.worker)
         return reply
 
+    def _drop(self, worker: str, reason: str) -> None:
+        self._surveyed[worker] = _Survey(objection=reason)
+        warnings.warn(f"the worker {worker} is dropped: {reason}", ClusterWarning, stacklevel=2)
+
     def close(self) -> None:
         with contextlib.suppress(Exception):  # the cluster may be gone
             if self._informed and self._client.status == "running":
-                self._client.run(_forget, self._tokens, on_error="ignore")
+                self._ask(list(self._informed), _forget, self._tokens)
         with contextlib.suppress(Exception):
             self._client.close()
+
+
+def on_cluster(problem: Problem, address: str) -> Problem:
+    """The problem with its GPU target completed from the cluster's GPU, not from this machine's."""
+    requested = problem.requested or problem.target
+    if not requested.is_gpu or (requested.is_cuda and (requested.arch or requested.mcpu)):
+        return problem
+    with contextlib.closing(ClusterRunner(problem, address)) as runner:
+        options = {**Target(runner.gpu).attrs, **requested.attrs, "kind": requested.kind.name}
+    options.pop("from_device", None)
+    return replace(problem, target=Target(options, requested.host), requested=requested)

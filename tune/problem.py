@@ -18,10 +18,11 @@ from ..driver.reference.arguments import bind_arguments
 from ..ir.errors import ArgumentError, user_location
 from ..ir.expr import Const, IntConst, Var
 from ..ir.operation import Operation, PlaceholderOp, topological_order
-from ..ir.target import Target
+from ..ir.target import Target, as_target
 from ..ir.tensor import Tensor
 from ..ir.traverse import substitute_all
-from ..runtime.device_limits import resolve_target
+from ..runtime.device import Device
+from ..runtime.device_limits import device_for, resolve_target
 from ..runtime.threads import get_num_threads
 from ..schedule.auto.choices import Choices
 from ..schedule.auto.planner import plan_schedule
@@ -34,7 +35,8 @@ _DEFAULT_FLOAT = 0.75
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """`sizes` gives variables their values, by name."""
+    """`sizes` gives variables their values, by name. `requested` is the target as the user gave
+    it, before this machine's GPU completed it."""
 
     inputs: Sequence[Tensor | Var]
     outputs: Sequence[Tensor]
@@ -44,6 +46,7 @@ class Problem:
     sizes: Mapping[str, float] = field(default_factory=dict)
     threads: int = field(default_factory=get_num_threads)
     winograd: bool = False
+    requested: Target | None = None
 
     def __post_init__(self) -> None:
         names = sorted({var.name for var in self.variables})
@@ -61,6 +64,11 @@ class Problem:
             if any(isinstance(each, IntConst) and each.value < 0 for each in extents):
                 reason = f"the sizes give {tensor.name!r} the negative shape {tuple(extents)}"
                 raise ArgumentError(reason)
+
+    @property
+    def device(self) -> Device:
+        """Where it is measured."""
+        return device_for(self.requested or self.target)
 
     @cached_property
     def operations(self) -> list[Operation]:
@@ -116,8 +124,18 @@ def make_problem(
         named |= {var.name: value.item() for var, value in fixed.items()}
     shape = " x ".join(map(str, results[0].shape))
     label = f"{results[0].name} {shape}".strip() if name is None else str(name)
-    machine = resolve_target(target)
-    return Problem(parameters, results, machine, label, values, named, winograd=bool(winograd))
+    requested, machine = as_target(target), resolve_target(target)
+    return Problem(
+        parameters,
+        results,
+        machine,
+        label,
+        values,
+        named,
+        get_num_threads(),
+        bool(winograd),
+        requested,
+    )
 
 
 def split_arguments(arguments: Sequence[Tensor | Var]) -> tuple[list[Tensor | Var], list[Tensor]]:

@@ -37,7 +37,7 @@ class LocalRunner:
 
     def prepare(self, case: Case) -> None:
         self.close()
-        self._pool = measuring_pool(Measurer(case, str(self.problem.target), self.problem.threads))
+        self._pool = measuring_pool(Measurer(case, self.problem.device, self.problem.threads))
 
     def run(
         self, jobs: Sequence[Job], timeout: float, deadline: float = math.inf
@@ -52,12 +52,14 @@ class LocalRunner:
 
 def measuring_pool(measurer: Measurer) -> Pool:
     _runtime()  # compiled here once, and not in each worker that replaces a lost one
-    return Pool(measurer, fresh=not measurer.on_host)
+    if measurer.device.is_host:
+        return Pool(measurer)
+    return Pool(measurer, fresh=True, setup=Measurer.open_device)
 
 
 class _Execution:
     def __init__(self, problem: Problem, program: Program):
-        self.program, self.target, self.threads = program, str(problem.target), problem.threads
+        self.program, self.device, self.threads = program, problem.device, problem.threads
         self.results = [(shape_of(problem, each), each.dtype.numpy) for each in problem.outputs]
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any] | BoundsError:
@@ -65,7 +67,7 @@ class _Execution:
         outputs = [aligned_empty(shape, dtype) for shape, dtype in self.results]
         for output in outputs:
             output.fill(0)
-        measure, results = stopwatch(self.program, Case(inputs, ()), self.target, outputs)
+        measure, results = stopwatch(self.program, Case(inputs, ()), self.device, outputs)
         try:
             measure(1)
         except BoundsError as error:

@@ -32,6 +32,7 @@ from ..ir.expr import Var
 from ..ir.tensor import Tensor
 from ..runtime.paths import user_path
 from ..schedule.schedule import Schedule
+from .cluster import on_cluster
 from .engine import INTERRUPTED, Budget, Engine, Entry, StopTuning
 from .examples import aligned_copy
 from .measuring import Outcome, require_timing
@@ -185,7 +186,9 @@ def tune_problem(
     """Ctrl-C ends it with the results so far. `watch` is called whenever they change."""
     start = time.monotonic() if start is None else start
     if cluster is None:
-        require_timing(problem.target)
+        require_timing(problem.requested or problem.target)
+    else:
+        problem = on_cluster(problem, cluster)
     space = RuleSpace(problem)
     chooser, default = make_search(space, search, seed), space.candidate({})
     key = key_of(problem.outputs, problem.constants, problem.target, problem.threads)

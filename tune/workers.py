@@ -26,6 +26,7 @@ from ..ir.errors import Error, InternalError
 
 Handler = Callable[[Any], Any]
 
+_START_SECONDS = 40
 _FRESH_START = f"""
 import sys; sys.path[:] = sys.argv[3:]
 from {__name__} import Connection, serve
@@ -41,6 +42,10 @@ class Failure:
     detail: str
 
 
+class Crash(Exception):
+    """Raised by a handler whose process is no longer fit for another request."""
+
+
 def _watch(parent: int) -> NoReturn:
     while os.getppid() == parent:
         time.sleep(0.2)
@@ -48,7 +53,7 @@ def _watch(parent: int) -> NoReturn:
 
 
 def serve(connection: Connection, handler: Handler | None, parent: int) -> NoReturn:
-    """The life of a worker. With no handler, that is the first thing that it receives."""
+    """The life of a worker. With no handler, it first receives that and its setup."""
     try:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal sends it to the parent too
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -57,11 +62,18 @@ def serve(connection: Connection, handler: Handler | None, parent: int) -> NoRet
         # Kernels and LLVM run without the GIL, so this thread outlasts a hang in either.
         threading.Thread(target=_watch, args=(parent,), daemon=True).start()
         os.dup2(2, 1)
-        handle = handler or connection.recv()
+        if handler is None:
+            handler, setup = connection.recv()
+            with contextlib.suppress(Exception):  # the first request meets it again, and reports it
+                if setup is not None:
+                    setup(handler)
+            connection.send("ready")
         while True:
             request = connection.recv()
             try:
-                reply = handle(request)
+                reply = handler(request)
+            except Crash as error:
+                reply = Failure("crashed", str(error))
             except Exception as error:
                 if isinstance(error, Error) and not isinstance(error, InternalError):
                     reply = Failure("refused", str(error))
@@ -73,7 +85,7 @@ def serve(connection: Connection, handler: Handler | None, parent: int) -> NoRet
 
 
 class _Worker:
-    def __init__(self, handler: Handler, fresh: bool):
+    def __init__(self, handler: Handler, fresh: bool, setup: Handler | None):
         self.connection, theirs = Pipe()
         parent = os.getpid()
         for stream in (sys.stdout, sys.stderr):
@@ -93,7 +105,16 @@ class _Worker:
                     self.connection.close()
                     serve(theirs, handler, parent)
         if fresh:
-            self.send(handler)
+            try:
+                self.send((handler, setup))
+                # If it has died or hung, its first request will show that.
+                with contextlib.suppress(EOFError, OSError):
+                    if not self.connection.poll(_START_SECONDS):
+                        os.kill(self.pid, signal.SIGKILL)
+                    self.connection.recv()
+            except BaseException:
+                self.end()
+                raise
 
     def send(self, request: Any) -> None:
         with contextlib.suppress(OSError):  # it has died, which reading its reply will show
@@ -114,10 +135,13 @@ class Pool:
     """Up to `size` processes that answer requests with `handler`.
 
     `fresh` workers start a new interpreter, as a GPU's driver requires, and get a pickled handler.
+    Each calls `setup` with it, and its start counts toward no request's timeout.
     """
 
-    def __init__(self, handler: Handler, size: int = 1, fresh: bool = False):
-        self.handler, self.size, self.fresh = handler, size, fresh
+    def __init__(
+        self, handler: Handler, size: int = 1, fresh: bool = False, setup: Handler | None = None
+    ):
+        self.handler, self.size, self.fresh, self.setup = handler, size, fresh, setup
         self._idle: list[_Worker] = []
 
     def _worker(self) -> _Worker:
@@ -126,7 +150,13 @@ class Pool:
             if not worker.connection.poll():
                 return worker
             worker.end()  # it died while it was idle, which is no request's fault
-        return _Worker(self.handler, self.fresh)
+        return _Worker(self.handler, self.fresh, self.setup)
+
+    def _retire_or_keep(self, worker: _Worker, reply: Any) -> None:
+        if isinstance(reply, Failure) and reply.status == "crashed":
+            worker.end()
+        else:
+            self._idle.append(worker)
 
     def map(
         self, requests: Sequence[Any], timeout: float, deadline: float = math.inf
@@ -150,9 +180,10 @@ class Pool:
                     if connection in ready:
                         try:
                             reply = connection.recv()
-                            self._idle.append(worker)
                         except (EOFError, OSError):
                             reply = Failure("crashed", worker.end())
+                        else:
+                            self._retire_or_keep(worker, reply)
                     elif now >= limit:
                         worker.end()
                         reply = Failure("timeout", f"stopped after {timeout:.3g} s")

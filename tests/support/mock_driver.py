@@ -58,6 +58,7 @@ class MockDriver:
         self.gpu = EmulatedGpu(tw.cuda(0))
         self.calls = collections.Counter()
         self.failures = {}  # a status for the next call of each name
+        self.lasting_error = 0  # that of every call with a context, as after a kernel's fault
         self.mistakes = []
         self.streams = collections.defaultdict(Queue)
         self.allocations, self.objects, self.contexts = {}, {}, []
@@ -81,6 +82,8 @@ class MockDriver:
             self.calls[name] += 1
             if method.needs_context and self.contexts[-1:] != [CONTEXT]:
                 return INVALID_CONTEXT
+            if method.needs_context and self.lasting_error and name != "cuCtxPopCurrent":
+                return self.lasting_error
             try:
                 return self.failures.pop(name, 0) or method(*arguments) or 0
             except Exception as error:

@@ -5,6 +5,8 @@ import os
 import time
 from pathlib import Path
 
+import pytest
+
 from tilewright import te
 
 
@@ -19,6 +21,20 @@ def lines_of(path):
 
 def trials_of(path):
     return [line for line in lines_of(path) if "beat" not in line]
+
+
+def local_cluster(folder, workers, **options):
+    """A Dask cluster on the loopback interface."""
+    return pytest.importorskip("distributed").LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        local_directory=folder,
+        silence_logs=50,
+        **options,
+    )
 
 
 def is_running(pid):

@@ -7,7 +7,7 @@ import pytest
 
 import tilewright as tw
 from support.tuning import children_of
-from tilewright.tune.workers import Failure, Pool
+from tilewright.tune.workers import Crash, Failure, Pool
 
 
 def misbehave(request):
@@ -20,6 +20,10 @@ def misbehave(request):
             raise tw.ScheduleError("no")
         case "fail":
             raise KeyError("lost")
+        case "spoil":
+            raise Crash("for good")
+        case "who":
+            return os.getpid()
     return request * 2
 
 
@@ -38,6 +42,14 @@ def test_each_failure_costs_one_request():
         4: 4,
     }
     assert children_of() == before
+
+
+def test_a_worker_that_declares_a_crash_is_replaced():
+    with contextlib.closing(Pool(misbehave)) as pool:
+        first = pool.call("who", 100)
+        assert pool.call("fail", 100).status == "failed" and pool.call("who", 100) == first
+        assert pool.call("spoil", 100) == Failure("crashed", "for good")
+        assert pool.call("who", 100) != first and first not in children_of()
 
 
 @pytest.mark.parametrize("fresh", [False, True])
