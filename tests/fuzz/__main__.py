@@ -56,6 +56,11 @@ def report_refusals(title, results, show_programs):
         print(f"{count:6}  {reason}")
 
 
+def slowest(results, count):
+    ranked = sorted(results, key=lambda each: -each.seconds)[:count]
+    return f"slowest seeds: {', '.join(f'{x.seed} ({x.seconds:.1f} s)' for x in ranked)}"
+
+
 def main():
     given, start = options(), time.monotonic()
     module, setting = graphs, {"tuned": given.kind == "tuned-graphs"}
@@ -80,7 +85,10 @@ def main():
             failed, seconds = sum(map(len, failures.values())), time.monotonic() - start
             mean = sum(each.seconds for each in results) / len(results)
             progress = f"{len(results)} {given.kind} in {seconds:.0f} s, {mean:.3f} s of CPU each"
-            print(f"{progress}, {failed} failed", flush=True)
+            print(
+                f"{progress}, {failed} failed; {slowest(results[-PROGRESS_INTERVAL:], 2)}",
+                flush=True,
+            )
     if given.kind == "schedules":
         for title, reckless in (("Drawn to be legal", False), ("Drawn recklessly", True)):
             report_refusals(title, [x for x in results if x.reckless == reckless], given.refusals)
@@ -91,8 +99,7 @@ def main():
         f"{verdicts['refused']} refused ({verdicts['refused'] / len(results):.1%}), "
         f"{verdicts['failed']} failed"
     )
-    slowest = sorted(results, key=lambda each: -each.seconds)[:5]
-    print("The slowest seeds:", ", ".join(f"{x.seed} ({x.seconds:.1f} s)" for x in slowest))
+    print(slowest(results, 5))
     for reason, seeds in failures.items():
         print(f"{len(seeds):6}  {reason} (seeds {', '.join(map(str, seeds[:8]))})")
     return bool(failures)

@@ -1,16 +1,19 @@
 """Judging seeds in other processes, so that a crash or a hang fails one seed and no more."""
 
 import multiprocessing
+import signal
 import time
 from multiprocessing.connection import wait
 
 from .outcomes import Outcome
 
-SECONDS_PER_SEED = 300
+# The limit on CPU time does not depend on the machine's load. The other one ends a deadlock.
+CPU_SECONDS_PER_SEED, SECONDS_PER_SEED = 60, 600
 
 
 def _serve(connection, judge):
     while (seed := connection.recv()) is not None:
+        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS_PER_SEED)
         start = time.process_time()
         connection.send(judge(seed)._replace(seconds=time.process_time() - start))
 
@@ -56,7 +59,8 @@ def outcomes(seeds, jobs, judge, program):
             workers.remove(worker)
             if (outcome := worker.result()) is None:
                 worker.stop()
-                reason = "a crash" if worker.connection in ready else "a hang"
+                is_late = -worker.process.exitcode in (signal.SIGPROF, signal.SIGKILL)
+                reason = "a hang" if is_late else "a crash"
                 outcome = Outcome(worker.seed, "failed", reason, program(worker.seed))
                 worker = _Worker(judge)
             if waiting:

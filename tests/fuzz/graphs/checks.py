@@ -115,6 +115,7 @@ def _sizes_to_try(graph, generator):
         yield {x: int(generator.integers(min(n, most(n, 3)))) + 1 for x, n in graph.sizes.items()}
 
 
+@np.errstate(all="ignore")
 def check(graph, seed, tuned=False):
     """With `tuned`, the auto-scheduler's decisions are drawn at random, as the tuner's are."""
     generator, finals, threads = np.random.default_rng(seed), [], tw.get_num_threads()
@@ -124,7 +125,7 @@ def check(graph, seed, tuned=False):
         node: sample(node, node.shape, generator, is_exact and generator.random() < 0.2)
         for node in graph.constants
     }
-    with _running_here(finals), np.errstate(all="ignore"), contextlib.ExitStack() as stack:
+    with _running_here(finals), contextlib.ExitStack() as stack:
         stack.callback(tw.set_num_threads, threads)
         tw.set_num_threads(graph.threads)
         kernel = _kernel(graph, constants, tuned)
