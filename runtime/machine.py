@@ -22,6 +22,8 @@ def initialize_llvm() -> None:
     llvm.initialize_all_asmprinters()
     # This pass aborts on the half of a wide masked store whose mask turns out to be full.
     llvm.set_option("tilewright", "-x86-disable-avoid-SFB")
+    # This one takes minutes over a loop with a few hundred loads whose strides are symbolic.
+    llvm.set_option("tilewright", "-opt-disable=loop-load-elim")
     # A fork while another thread compiles would leave the child with a lock that nobody releases.
     lock = llvm_lock()
 

@@ -55,10 +55,15 @@ def schedule_transposition(
 def _register_blocks(
     context: Context, view: View, stage: Stage, rows: Axis, columns: Axis
 ) -> list[Axis]:
-    """The loops of a block, which use up each cache line of the input before moving on."""
-    side = max(_SHUFFLE_BYTES // view.itemsize, 2)
-    row_steps, unrolled = cut(stage, rows, side)
-    column_steps, vector = split(stage, columns, context.lanes(view))
+    """The loops of a block, which use up each cache line of the input before moving on.
+
+    The widest element that is transposed sets its size. Sized for a narrower result, such as that
+    of a comparison, it would take sixteen times the loads, and LLVM would take minutes over them.
+    """
+    across = (x for x in view.reads if x.uses(columns.root) and not x.is_contiguous(columns.root))
+    itemsize = max([view.itemsize, *(read.tensor.dtype.itemsize for read in across)])
+    row_steps, unrolled = cut(stage, rows, max(_SHUFFLE_BYTES // itemsize, 2))
+    column_steps, vector = split(stage, columns, max(context.target.vector_bytes // itemsize, 1))
     stage.unroll(unrolled.leaf)
     stage.vectorize(vector.leaf)
     return [column_steps, *row_steps, unrolled, vector]
