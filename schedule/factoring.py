@@ -10,6 +10,7 @@ from ..ir.operators import all_of, select, zero
 from ..ir.tensor import IterVar, Range, Tensor, spatial_axis
 from ..ir.traverse import substitute_all
 from . import rewriting
+from .reassociation import REMEDY, keeps_order, objection
 from .relations import compose_positions
 
 if TYPE_CHECKING:
@@ -32,6 +33,11 @@ def rfactor(stage: Stage, axis: IterVar, factor_axis: Any) -> tuple[Tensor, ...]
     _require_fixed_bounds(stage, op, axis, extents[axis], action)
 
     leaves = [leaf for leaf in stage.leaf_iter_vars if leaf.iter_type == IterVar.CommReduce]
+    is_in_order = keeps_order(
+        op.reduce_axis, stage.relations, [axis, *(x for x in leaves if x is not axis)], extents
+    )
+    if fault := objection(op.definition, "regroup" if is_in_order else "interleave"):
+        stage._refuse(action, fault, REMEDY)
 
     def domain(leaf: IterVar) -> Range:
         """From zero, and with the extent as the user wrote it if there is one."""

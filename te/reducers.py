@@ -135,8 +135,8 @@ def comm_reducer(
     """A reducer that is called like `te.sum`.
 
     `fcombine(running, next)` takes two values, or two sequences when a tuple is reduced.
-    `fidentity` takes the dtype of each value. The compiler trusts that `fcombine` is associative
-    and commutative, and that the identity changes nothing.
+    `fidentity` takes the dtype of each value. Values are folded in order, unless `fcombine` is
+    shown to be associative and commutative, with an identity that changes nothing.
     """
     if not callable(fcombine) or not callable(fidentity):
         raise ExpressionError("comm_reducer needs two functions: fcombine and fidentity")

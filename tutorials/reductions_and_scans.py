@@ -63,8 +63,8 @@ want = np.tril(a * (a > 0.5)).sum(axis=1)
 np.testing.assert_allclose(run("triangle", te.create_schedule(some.op), some), want, rtol=1e-5)
 
 
-# A reducer of your own has a combining function and an identity, and may fold tuples. It must be
-# associative and commutative, which is why a tie goes to the lower index and not to "the first".
+# A reducer of your own has a combining function and an identity, and may fold tuples. A schedule
+# may reorder it only if order does not matter, so a tie goes to the lower index.
 def keep_greater(x, y):
     wins = te.any(x[1] > y[1], te.all(x[1] == y[1], x[0] < y[0]))
     return tir.Select(wins, x[0], y[0]), tir.Select(wins, x[1], y[1])

@@ -19,6 +19,7 @@ from ...ir.operators import binary
 from ...ir.statement import For, LoopKind, Origin, Statement
 from ...ir.tensor import IterVar
 from ...ir.traverse import rebuild, substitute, transform
+from ...schedule.reassociation import REMEDY, Change, keeps_order, objection
 from ...schedule.relations import Split, compose_positions, derive_extents, find_leaves, find_roots
 from .graph import Node
 from .spans import Span
@@ -82,6 +83,7 @@ class Nest:
         # Guards on the reduce loops that were given one iteration where they might have none.
         self.forced: list[Expr] = []
         self._place_reduction()
+        self._check_order()
         self._check_shifts()
 
     def _loop(self, axis: IterVar, shared: Sequence[Var]) -> Loop:
@@ -202,6 +204,36 @@ class Nest:
             if place < self.barrier and not self.outside.can_prove(loop.extent >= ONE):
                 self.forced.append(loop.var < loop.extent)
                 loops[place] = replace(loop, extent=binary("max", loop.extent, ONE))
+
+    def _check_order(self) -> None:
+        """Refuse loops that fold a reducer in an order which changes its result."""
+        if self.definition.reducer is None:
+            return
+        plan, loops = self.stage._loops, [x for x in self.loops if x.reduces and x.emitted]
+        roots = [each.axis for each in self.domain if each.axis.iter_type == IterVar.CommReduce]
+        is_scatter = not isinstance(self.stage.op, ComputeOp)
+        concurrent = [
+            x for x in loops if x.axis in plan.threads or x.kind in ("parallel", "vectorized")
+        ]
+        merges = any(x.reduces and x.emitted for x in self.loops[: self.barrier]) or any(
+            value.reads_memory for value in self.definition.initial
+        )
+        change: Change
+        location = self.stage.origin_op.location
+        if concurrent:
+            is_team = not is_scatter and all(x.axis in plan.threads for x in concurrent)
+            change = "interleave" if is_team else "reorder"
+            action = f"run the iterations of axis {concurrent[0].axis.name!r} side by side"
+            location = concurrent[0].origin.location or location
+        elif not keeps_order(roots, self.stage.relations, self.stage.leaf_iter_vars, self.extents):
+            change, action = "reorder", "change the order of its reduce loops"
+        elif plan.accumulator is not None and merges:
+            change, action = "regroup", "accumulate part of the reduction in a tile"
+            location = plan.accumulator.location
+        else:
+            return
+        if reason := objection(self.definition, change):
+            self.node.refuse(action, reason, REMEDY, location)
 
     def _bound_by_reduce_loop(self, loop: Loop) -> bool:
         outer = self.loops[: self.barrier]

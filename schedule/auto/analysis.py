@@ -6,14 +6,11 @@ prime, a different one for each variable, so that no two dimensions agree by acc
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
-
-import numpy as np
 
 from ...ir.arith.affine import affine
 from ...ir.arith.analyzer import Analyzer
@@ -22,9 +19,10 @@ from ...ir.dtype import INDEX
 from ...ir.expr import ZERO, Apply, Call, Const, Expr, TensorLoad, Var, index_constant, operator_of
 from ...ir.indexing import to_index
 from ...ir.operation import Operation
-from ...ir.semantics import APPROXIMATE, evaluate_operator
-from ...ir.tensor import IterVar, Reducer, Tensor
+from ...ir.semantics import APPROXIMATE
+from ...ir.tensor import IterVar, Tensor
 from ...ir.traverse import memory_nodes, post_order, substitute
+from ..reassociation import may_reassociate
 from ..stage import Stage
 from .alternatives import choosing_axes
 
@@ -33,7 +31,6 @@ Item = TypeVar("Item")
 _ASSUMED_SIZES = (1021, 1019, 1013, 1009, 997, 991, 983, 977)
 _ASSUMED_DATA_EXTENT = 32
 _DIVISIONS = ("div", "floordiv", "floormod", "truncdiv", "truncmod", "sqrt", "fmod")
-_COMMUTATIVE = ("add", "mul", "min", "max", "and", "or", "xor")
 
 
 class Sizes:
@@ -253,36 +250,9 @@ class View:
 
     @cached_property
     def may_reassociate(self) -> bool:
-        return self.definition.reducer is not None and _commutes(self.definition.reducer)
+        return may_reassociate(self.definition)
 
-
-def _commutes(reducer: Reducer) -> bool:
-    """Whether the order of two values does not matter, ties included.
-
-    Reducers are trusted to be associative, but a hand-written argmax often keeps whichever of two
-    equal values came first, and reordering it would change the index.
-    """
-    pairs = zip(reducer.result, reducer.lhs, reducer.rhs, strict=True)
-    if all(
-        operator_of(result) in _COMMUTATIVE and set(map(id, result.operands)) == {id(a), id(b)}
-        for result, a, b in pairs
-    ):
-        return True
-    variables = (*reducer.lhs, *reducer.rhs)
-    if len(variables) > 8:
-        return False
-    grid = np.array(list(itertools.product((0, 1, 3), repeat=len(variables)))).T
-    half = len(reducer.lhs)
-    results = []
-    for columns in (grid, np.concatenate([grid[half:], grid[:half]])):
-        known = {id(x): y.astype(x.dtype.numpy) for x, y in zip(variables, columns, strict=True)}
-        for node in post_order(reducer.result):
-            if isinstance(node, Const):
-                known[id(node)] = np.asarray(node.value, node.dtype.numpy)
-            elif isinstance(node, Apply) and node.dtype.lanes == 1:
-                operands = (known[id(operand)] for operand in node.operands)
-                known[id(node)] = evaluate_operator(node.operator, node.dtype, *operands)
-            elif id(node) not in known:
-                return False
-        results.append([known[id(result)].astype("float64") for result in reducer.result])
-    return all(np.allclose(a, b, equal_nan=True) for a, b in zip(*results, strict=True))
+    @property
+    def may_accumulate(self) -> bool:
+        """A tile starts from the identity, and is merged with an `init` that reads memory."""
+        return self.may_reassociate or not any(x.reads_memory for x in self.definition.initial)

@@ -105,6 +105,8 @@ def along_reduce_axis(
 
 def accumulate_inside(context: Context, view: View, inner: Sequence[Axis]) -> None:
     """Keep the results of the loops from `inner[0]` inward in registers."""
+    if not view.may_accumulate:
+        return
     stage = view.stage
     place = stage.leaf_iter_vars.index(inner[0].leaf)
     at = stage.leaf_iter_vars[place - 1] if place else stage.fuse()

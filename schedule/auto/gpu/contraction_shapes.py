@@ -78,6 +78,8 @@ def as_contraction(context: Context, view: View) -> Contraction | None:
         return None
     if definition.condition.reads_memory or definition.values[0].dtype.lanes > 1:
         return None
+    if not view.may_reassociate:
+        return None
     operands = operands_of(context, view)
     if len(operands) != len(loads_of(own_definition(view).values)) or len(operands) > 4:
         return None

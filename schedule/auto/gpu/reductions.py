@@ -139,5 +139,5 @@ def schedule_reduction(context: Context, view: View) -> None:
         loops, teams = [], Teams(block_size(context, view), 1, 1, False)
     row = teams.take_rows(stage, rows)
     teams.take_row(stage, loops, most_unrolled(view, teams.lanes))
-    if view.reduce and view.is_rectangular and not view.in_scan:
+    if view.reduce and view.is_rectangular and not view.in_scan and view.may_accumulate:
         context.schedule.cache_write(view.tensor, "local", at=row.leaf)
