@@ -26,6 +26,7 @@ from ..ir.dtype import BFLOAT16, as_dtype
 from ..ir.errors import ArgumentError, user_location
 from ..ir.expr import Const, Expr, Var
 from ..ir.operand import Operand
+from ..ir.requirements import requiring
 from ..ir.tensor import Tensor
 from ..te import tir
 from ..topi.mistakes import explaining
@@ -294,6 +295,7 @@ variance_to_inv_std_dev = _function(
 )
 
 
+@requiring
 def _map(function: Callable[..., Any], *operands: Any) -> Any:
     """One fused kernel: `function` of an element of each operand, with broadcasting."""
     if not callable(function):

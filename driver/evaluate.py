@@ -12,10 +12,11 @@ from typing import Any
 from ..ir.errors import ArgumentError
 from ..ir.expr import Expr, Var
 from ..ir.operation import ComputeOp, ExternOp, Operation, ScanOp, ScatterOp, topological_order
+from ..ir.requirements import requirements_of
 from ..ir.tensor import Tensor
 from ..te.checks import as_list
 from .complex_arrays import has_complex, on_complex_arrays, real_tensors
-from .reference.arguments import bind_arguments
+from .reference.arguments import bind_arguments, check_requirements
 from .reference.external import run_extern, variables_of_extern
 from .reference.operations import run_compute, run_scan, run_scatter
 from .reference.program import Environment
@@ -43,9 +44,11 @@ def evaluate(inputs: Any, outputs: Any) -> Callable[..., Any]:
     _check_complete(parameters, order)
     last_use = {tensor: op for op in order for tensor in _tensors_needed(op)}
     kept = given | set(results)
+    requirements = requirements_of(order, parameters)
 
     def run(*arguments: Any) -> Any:
         environment = bind_arguments(parameters, arguments)
+        check_requirements(requirements, order, environment)
         supplied = dict(environment.arrays)
         for op in order:
             _run(op, environment)

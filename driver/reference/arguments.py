@@ -10,13 +10,15 @@ import numpy as np
 from ...ir.dtype import BFLOAT16, INDEX
 from ...ir.errors import ArgumentError
 from ...ir.expr import Var
+from ...ir.operation import Operation
+from ...ir.requirements import Requirement
 from ...ir.semantics import Array, cast
 from ...ir.tensor import Tensor
 from ...runtime.dlpack import import_tensor
 from ...runtime.masks import refuse_mask, unmasked
 from ...runtime.pytorch import is_tensor
 from .operations import shape_of
-from .program import Environment
+from .program import Environment, integers
 
 
 def bind_arguments(parameters: Sequence[Tensor | Var], arguments: Sequence[Any]) -> Environment:
@@ -39,6 +41,16 @@ def bind_arguments(parameters: Sequence[Tensor | Var], arguments: Sequence[Any])
                 f"argument {tensor.name!r} must have the shape {shape}, but has {array.shape[:-1]}"
             )
     return environment
+
+
+def check_requirements(
+    requirements: Sequence[Requirement], operations: Sequence[Operation], environment: Environment
+) -> None:
+    for each in requirements:
+        if each.condition.variables.issubset(environment.scalars):
+            holds, *sizes = integers([each.condition, *each.sizes], operations[-1], environment)
+            if not holds:
+                raise ArgumentError(each.message.format(*sizes))
 
 
 def _bind_scalar(var: Var, argument: Any, environment: Environment) -> None:

@@ -10,6 +10,7 @@ from ...ir import operators
 from ...ir.errors import ExpressionError, ExpressionValueError
 from ...ir.expr import Const, Expr, TensorLoad
 from ...ir.operation import ComputeOp, Operation, ScanOp, ScatterOp, topological_order
+from ...ir.requirements import attach, exact, require, requiring, stated_by
 from ...ir.tensor import Tensor
 from ..checks import check_tensors
 from .assembly import assemble
@@ -24,6 +25,7 @@ from .stages import Stages
 _STAND_IN = "differentiate_as"
 
 
+@requiring
 def gradient(output: Tensor, inputs: Any, head: Tensor | None = None) -> list[Tensor]:
     """The gradient of `output` with respect to each of `inputs`, as ordinary tensors.
 
@@ -63,6 +65,8 @@ def gradient(output: Tensor, inputs: Any, head: Tensor | None = None) -> list[Te
             copy = whole(result)  # each result must be able to be an output of its own
             (result,) = stages.compute(f"{tensor.name}.grad", copy.domain, copy.value)
         results[tensor] = result
+    # A gradient need not read the operation whose operands had to match.
+    attach(stated_by(graph), list(results.values()), [output, *wanted, *given])
     return [results[tensor] for tensor in wanted]
 
 
@@ -70,13 +74,13 @@ def _checked_head(head: Any, output: Tensor) -> Tensor:
     if not isinstance(head, Tensor):
         raise ExpressionError(f"gradient: the head is a {type(head).__name__}, not a tensor")
     pairs = zip(head.shape[::-1], output.shape[::-1], strict=False)
-    if head.ndim < output.ndim or any(
-        isinstance(x, Const) and isinstance(y, Const) and x.value != y.value for x, y in pairs
-    ):
-        raise ExpressionValueError(
-            f"gradient: the shape {tuple(head.shape)} of the head {head.name!r} must end with "
-            f"the shape {tuple(output.shape)} of the output {output.name!r}"
-        )
+    reason = (
+        f"gradient: the shape {tuple(head.shape)} of the head {head.name!r} must end with "
+        f"the shape {tuple(output.shape)} of the output {output.name!r}"
+    )
+    matches = (require(exact(x) == exact(y), lambda: reason) for x, y in pairs)
+    if head.ndim < output.ndim or not all(matches):
+        raise ExpressionValueError(reason)
     if head.dtype is not output.dtype:
         raise ExpressionError(
             f"gradient: the head {head.name!r} is {head.dtype}, but the output is {output.dtype}",

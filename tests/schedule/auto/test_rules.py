@@ -60,8 +60,9 @@ def test_a_stencil_pipeline_slides():
 
 
 def test_a_full_reduction_is_shared_among_threads():
-    text = code("total", rows=2000, columns=2000)
+    text = code("total", symbolic=True, rows=2000, columns=2000)
     assert "rfactor(" in text and ".parallel(" in text
+    assert "_blocks].parallel(" in code("total", rows=2000, columns=2000)
 
 
 @pytest.mark.parametrize("name", ["product", "row_softmax", "total"])
