@@ -1,6 +1,6 @@
 """What a kernel must give on the example inputs, and how far rounding may move it.
 
-Integers must be equal. A schedule may fuse multiply-adds and reassociate reductions, so floats get
+Integers must be equal. A schedule may reassociate reductions and fuse their products, so floats get
 a tolerance, in two steps. The first allows for rounding at the scale of the results themselves.
 That is too tight where a computation cancels, or has a jump (`floor`, `argmax`) after a sum; so
 before a kernel is blamed, `widened` measures how far the reference itself moves when its inputs
@@ -20,8 +20,8 @@ from ..driver.evaluate import evaluate
 from ..ir.dtype import DType, as_dtype
 from ..ir.errors import ArgumentError, BoundsError
 from ..ir.expr import Const
-from ..ir.operation import ComputeOp, ExternOp, ScanOp, ScatterOp
-from ..ir.tensor import IterVar
+from ..ir.operation import ComputeOp, ExternOp, ScanOp, ScatterOp, topological_order
+from ..ir.tensor import IterVar, Tensor
 from ..ir.traverse import post_order
 from .examples import aligned_copy, example_inputs, shape_of
 from .problem import DEFAULT_SIZE, Problem
@@ -44,6 +44,7 @@ class Expectation:
     relative: float = 0.0
     absolute: Any = 0.0  # a number, or one for each element
     is_partial: bool = False  # an extern operation need not write every element
+    follows_sum: bool = False  # whether it is an integer that a sum of floats decides
 
     def blank(self) -> Any:
         """An array for a kernel to write into, in which no element is right by chance."""
@@ -121,6 +122,15 @@ def _rounding(problem: Problem) -> tuple[float, float]:
     return min(worst, 0.25) + usual, usual
 
 
+def _follows_float_sum(tensor: Tensor) -> bool:
+    return any(
+        isinstance(op, ComputeOp | ScatterOp)
+        and op.definition.reducer is not None
+        and op.output(0).dtype.is_float
+        for op in topological_order([tensor.op])
+    )
+
+
 def _typical(array: Any) -> float:
     flat = array.reshape(-1)
     sample = np.abs(flat[:: flat.size // _SAMPLE | 1].astype(np.float64))
@@ -157,6 +167,8 @@ def make_case(problem: Problem, oracle: Oracle, inputs: Sequence[Any] | None = N
         each = Expectation(tensor.name, value, is_partial=isinstance(tensor.op, ExternOp))
         if tensor.dtype.is_float:
             each = replace(each, relative=relative, absolute=2 * usual * _typical(value))
+        elif tensor.dtype.is_integer:
+            each = replace(each, follows_sum=_follows_float_sum(tensor))
         expectations.append(each)
     return Case(chosen[1], expectations)
 
@@ -174,7 +186,10 @@ def widened(case: Case, oracle: Oracle) -> Case:
                 np.asarray(value + x).astype(value.dtype) for x in (nudge, -nudge)
             )
     if not (floats := list(filter(_is_float, case.inputs))):
-        return case
+        # No input can be nudged, but a sum may still land on the other side of a whole number.
+        return Case(
+            case.inputs, [replace(x, absolute=1) if x.follows_sum else x for x in case.outputs]
+        )
     try:
         neighbours = list(zip(oracle(up), oracle(down), strict=True))
     except BoundsError:

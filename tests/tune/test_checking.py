@@ -63,6 +63,14 @@ def test_a_jump_excuses_only_the_elements_beside_it():
     assert "[1] is 2" in wide.mismatch([np.array([3, 2, 7], "int32")])
 
 
+def test_a_float_sum_of_bytes_may_round_to_the_next_integer():
+    a = te.placeholder((5, 200), "uint8")
+    tight, wide = cases([a], [topi.cast(topi.sum(a * 0.1, 1), "int32"), topi.sum(a * 2, 1)])
+    rounded, whole = (each.value for each in tight.outputs)
+    assert tight.mismatch([rounded + 1, whole]) and not wide.mismatch([rounded + 1, whole])
+    assert wide.mismatch([rounded + 2, whole]) and wide.mismatch([rounded, whole + 1])
+
+
 def test_large_integers_and_special_values_are_compared_exactly():
     a, x = te.placeholder((4,), "int64"), te.placeholder((4,))
     outputs = [a + te.const(1 << 62, "int64"), te.compute((4,), lambda i: x[i] / 0.0)]
