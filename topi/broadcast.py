@@ -136,5 +136,10 @@ def where(condition: Any, x: Any, y: Any) -> Any:
 def elemwise_sum(xs: Sequence[Tensor]) -> Tensor:
     """The sum of a list of tensors, element by element, with broadcasting."""
     Operands("elemwise_sum", xs=xs).shapes("xs")
-    total: Tensor = elementwise("elemwise_sum", lambda *terms: reduce(te.add, terms), *xs)
+
+    def added(*given: Any) -> Any:
+        terms = operators.promote(*given)
+        return reduce(te.add, map(widened, terms)).astype(terms[0].dtype)
+
+    total: Tensor = elementwise("elemwise_sum", added, *xs)
     return total

@@ -27,8 +27,7 @@ def fmin(x: Any, y: Any) -> Any:
 
 
 def _extreme(of_floats: Callable[..., Any], of_integers: Callable[..., Any], pair: Any) -> Any:
-    first, second = promote(*pair)
-    return (of_floats if first.dtype.is_float else of_integers)(first, second)
+    return (of_floats if promote(*pair)[0].dtype.is_float else of_integers)(*pair)
 
 
 def _separated(data: Tensor, loser: float) -> tuple[Tensor, Tensor]:

@@ -80,9 +80,12 @@ def take(
     after = at + len(extents) - shared
 
     def element(i: list[Var]) -> Expr:
-        position = as_position(indices(*i[:shared], *i[at:after]))
+        given = indices(*i[:shared], *i[at:after])
+        position = as_position(given)
         if mode == "clip":
             position = clamped(position, shape[at])
+        elif mode == "wrap" and given.dtype == "uint64":
+            position = given % operators.cast(shape[at], given.dtype)
         elif mode == "wrap":
             position %= count_of([shape[at]])
         return a(*i[:at], position, *i[after:])

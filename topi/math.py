@@ -9,6 +9,7 @@ from .. import te
 from ..ir import operators
 from ..ir.expr import Expr, constant
 from ..te import tir
+from .integers import saturated
 from .stages import elementwise
 
 
@@ -70,6 +71,8 @@ def _bound(bound: Any, value: Expr) -> Expr:
     if isinstance(bound, int) and value.dtype.is_integer:
         least, greatest = value.dtype.limits
         bound = min(max(bound, least), greatest)  # a bound beyond the dtype must not wrap
+    elif value.dtype.is_integer and operators.as_expr(bound).dtype.is_integer:
+        return saturated(operators.as_expr(bound), value.dtype)
     return operators.cast(bound, value.dtype)
 
 

@@ -126,7 +126,7 @@ def searchsorted(
     steps = bit_length(length)
 
     def precedes(element: Expr, value: Expr) -> Expr:
-        first, second = operators.promote(*((value, element) if right else (element, value)))
+        first, second = (value, element) if right else (element, value)
         is_less = (first < second) | (te.isnan(second) & ~te.isnan(first))
         return ~is_less if right else is_less
 

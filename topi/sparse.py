@@ -14,10 +14,12 @@ from .. import te
 from ..ir.errors import ExpressionError, ExpressionValueError
 from ..ir.expr import Expr
 from ..ir.operators import common_dtype
+from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from . import tag
 from .operands import Operands, listed
 from .stages import narrowed, stage, sum_of_products
+from .summation import product_dtype
 from .utils import get_const_tuple
 
 __all__ = ["CSRMatrix", "csrmm", "csrmv", "dense", "placeholder"]
@@ -77,7 +79,8 @@ def _rows_of(name: str, matrix: Any, depth: Any) -> Any:
 
 def _row_product(matrix: CSRMatrix, row: Any, other: Callable[[Expr], Expr], dtype: Any) -> Any:
     entry = te.reduce_axis((matrix.indptr[row], matrix.indptr[row + 1]), "entry")
-    return sum_of_products(matrix.data[entry], other(matrix.indices[entry]), entry, dtype)
+    wide = product_dtype(dtype, exact(matrix.shape[1]), reuses=True)
+    return sum_of_products(matrix.data[entry], other(matrix.indices[entry]), entry, wide)
 
 
 def _biased(name: str, total: Tensor, bias: Tensor | None, axis: int, dtype: Any) -> Tensor:

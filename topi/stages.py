@@ -74,7 +74,8 @@ def sum_of_products(left: Expr, right: Expr, axes: Any, dtype: Any) -> Any:
 
 def picked(index: Expr, options: Sequence[Any], operator: str = "select") -> Expr:
     """`options[index]`, for a short list."""
-    result = as_expr(options[-1])
+    # A Python float stays one, so that it keeps its digits beside a float64.
+    result: Expr = options[-1] if options[1:] else as_expr(options[-1])
     for position in reversed(range(len(options) - 1)):
         result = select(index.equal(position), options[position], result, operator)
     return result

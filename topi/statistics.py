@@ -93,7 +93,7 @@ def bincount(
         lambda *point: [*point[:-1], data(*point)],
         te.const(1, INT64) if weights is None else weight,
         te.sum,
-        where=lambda *point: data(*point).astype(INT64) < size,
+        where=lambda *point: data(*point) < size,
         name="T_bincount",
     )
     return narrowed(totals, dtype if weights is None else weights.dtype)

@@ -48,7 +48,7 @@ def is_long(count: Any) -> bool:
 
 
 def is_long_product(depth: Any, reuses: bool) -> bool:
-    """Whether a sum of `depth` products goes through `reduce_over`.
+    """Whether a sum of `depth` products is too long for one total of their dtype.
 
     One that `reuses` both operands is a matrix product, which stays one stage at a symbolic depth.
     """
@@ -61,6 +61,11 @@ def running_dtype(dtype: Any, count: Any) -> DType:
     if not own.part.is_float or not is_long(count):
         return accumulator(own)
     return complex_of(FLOAT64) if own.is_complex else FLOAT64.with_lanes(own.lanes)
+
+
+def product_dtype(dtype: Any, depth: Any, reuses: bool) -> DType:
+    """The dtype in which one stage can add up `depth` products."""
+    return running_dtype(dtype, depth) if is_long_product(depth, reuses) else accumulator(dtype)
 
 
 def _reduction(

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from ... import te
-from ...ir.dtype import FLOAT32
 from ...ir.expr import Expr, Var
 from ...ir.operators import all_of, cast, select
 from ...ir.tensor import Tensor
@@ -66,14 +65,15 @@ def projective_transform(
     for extent in extents:
         check_pixels(operands, extent)
     fill, dtype = operands.scalar("fill", data.dtype), working_dtype(data.dtype)
+    precision = working_dtype(transforms.dtype)
 
     def form(indices: list[Any], first: int) -> Expr:
         n, y, x = indices
         a, b = (
-            transforms(n, first + column).astype(FLOAT32) * cast(at, FLOAT32)
+            transforms(n, first + column).astype(precision) * cast(at, precision)
             for column, at in enumerate((x, y))
         )
-        return a + b + (1 if first == 6 else transforms(n, first + 2).astype(FLOAT32))
+        return a + b + (1 if first == 6 else transforms(n, first + 2).astype(precision))
 
     tables = [
         stage(

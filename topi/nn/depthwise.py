@@ -10,6 +10,7 @@ from ...ir.tensor import Tensor
 from ..dimensions import Layout, Named, read_layout
 from ..operands import Operands
 from ..stages import narrowed, stage, sum_of_products
+from ..summation import count_of, product_dtype
 from .sliding_sum import Geometry, Names, correlate, spread
 from .window import windows
 
@@ -107,11 +108,12 @@ def depthwise_conv2d_backward_weight_nhwc(
     forward = _forward(operands, operands.shape("Input", 4), fshape, oshape, stride, padding)
     source = forward.padded(Input)
     axes = [te.reduce_axis((0, Out_grad.shape[n]), f"d{x}") for n, x in enumerate("bhw")]
+    dtype = product_dtype(Input.dtype, count_of(Out_grad.shape[:3]), reuses=False)
 
     def element(indices: list[Var]) -> Any:
         tap = Layout("HWGM").position(indices)
         value = source(forward.source(Layout("NHWC").position([*axes, tap["G"]]), tap))
         gradient = Out_grad(*axes, tap["G"] * forward.outputs + tap["M"])
-        return sum_of_products(gradient, value, axes, Input.dtype)
+        return sum_of_products(gradient, value, axes, dtype)
 
     return narrowed(stage(fshape, element, operands.name, operands.name), Input.dtype)

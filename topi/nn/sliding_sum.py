@@ -13,6 +13,7 @@ from ...ir.tensor import Tensor
 from ..dimensions import Layout, Named, read_layout
 from ..operands import Operands
 from ..stages import accumulator, narrowed, stage
+from ..summation import count_of, product_dtype
 from ..utils import equal_const_int, prod, ravel_index, unravel_index
 from .window import Window, padded, windows
 
@@ -85,6 +86,7 @@ def sliding_sum(geometry: Geometry, term: Callable[[Named, Named], Expr], names:
         folded["C"] = te.reduce_axis((0, inputs // (block or 1)), "rc")
     if block:
         folded["c"] = te.reduce_axis((0, block), "rc_block")
+    depth = count_of([*(x.taps for x in sliding.values()), 1 if inputs is None else inputs])
 
     def element(indices: list[Var]) -> Any:
         at = own.position(indices)
@@ -96,7 +98,9 @@ def sliding_sum(geometry: Geometry, term: Callable[[Named, Named], Expr], names:
         number = group * outputs + member if is_split else at["C"]
         tap = {**folded, "O": number, "G": group, "M": member, "I": channel}
         at["C"] = channel if is_single else group * (1 if inputs is None else inputs) + channel
-        return te.sum(term(at, tap), axis=[folded[x] for x in layout.letters if x in folded])
+        value = term(at, tap)
+        wide = product_dtype(value.dtype, depth, reuses=True)
+        return te.sum(value.astype(wide), axis=[folded[x] for x in layout.letters if x in folded])
 
     called = dict(zip(f"NC{layout.spatial}", names.axes, strict=False))
     axis_names = [called.get(x, f"{x.lower()}_block") for x in own.letters]

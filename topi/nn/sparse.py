@@ -17,6 +17,7 @@ from ...ir.tensor import Tensor
 from ...te import ir_builder
 from ..operands import Operands
 from ..stages import stage, sum_of_products
+from ..summation import product_dtype
 from ..utils import prod, ravel_index, unravel_index
 
 # An entry scales this many positions of the dense data at once, which are copied side by side.
@@ -58,13 +59,14 @@ def _apply(operands: Operands, ranks: Sequence[int], axis: int, result_axis: int
         return te.if_then_else(position < count, value, cast(0, dense.dtype))
 
     lines = stage([panels, shape[axis], size], line, f"{name}_panels")
+    wide = product_dtype(dense.dtype, shape[axis], reuses=True)
 
     def product(indices: list[Var]) -> Any:
         panel, row, y, lane = indices
         entry = te.reduce_axis((offsets(row), offsets(row + 1)), "entry")
         x = te.reduce_axis((0, width), "c")
         value = lines(panel, columns(entry).astype("int64") * width + x, lane)
-        return sum_of_products(values([entry, y, x][: values.ndim]), value, [entry, x], dense.dtype)
+        return sum_of_products(values([entry, y, x][: values.ndim]), value, [entry, x], wide)
 
     blocks = stage([panels, rows, height, size], product, f"{name}_blocks", name)
 

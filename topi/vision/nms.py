@@ -9,6 +9,7 @@ from ... import te
 from ...ir.dtype import FLOAT32, INT32, INT64
 from ...ir.expr import TRUE, Expr, Var
 from ...ir.operators import as_expr, cast, select
+from ...ir.requirements import exact
 from ...ir.tensor import Tensor
 from ..operands import Operands
 from ..stages import picked, stage
@@ -19,8 +20,8 @@ from .suppression import compacted, counted, ranked, suppress, upright
 def _field(operands: Operands, argument: str, index: int, least: int = 0, width: int = 1) -> int:
     """The place of `width` fields in a box of the operand `data`."""
     first, fields = operands.count(argument, index, least), operands.shape("data", 3)[2]
-    if isinstance(fields, int) and first + width > fields:
-        raise operands.refuse(f"{argument}, {index}, is out of range for boxes of {fields} fields")
+    reason = f"{argument}, {index}, is out of range for boxes of {fields} fields"
+    operands.require(first + width <= exact(fields), reason)
     return first
 
 
@@ -266,8 +267,9 @@ def regular_non_max_suppression(
         operands.count("num_classes", num_classes),
         operands.count("max_detections", max_detections, 0),
     )
-    if isinstance(labels, int) and labels < classes:
-        raise operands.refuse(f"scores has fewer classes than num_classes, {classes}")
+    operands.require(
+        exact(labels) >= classes, f"scores has fewer classes than num_classes, {classes}"
+    )
     least, room = operands.scalar("score_threshold", scores.dtype), classes * count
 
     def score(b: Any, label: Any, j: Any) -> Expr:

@@ -10,7 +10,14 @@ from ...ir.expr import Expr, Var
 from ...ir.operators import all_of, cast, select
 from ...ir.tensor import Tensor
 from ..dimensions import Layout, Named, read_layout
-from ..interpolation import as_index, clamped_taps, interpolated, rounded_away, working_dtype
+from ..interpolation import (
+    as_index,
+    clamped_taps,
+    converted,
+    interpolated,
+    rounded_away,
+    working_dtype,
+)
 from ..operands import Operands
 from ..stages import clamped, stage
 
@@ -91,7 +98,7 @@ def _roi_align(
             folded(_INNER.indices(at)),
             (tables[x][3](at["N"], 0) for x in "HW"),
         )
-        return (value / (rows * columns) if is_average else value).astype(data.dtype)
+        return converted(value / (rows * columns) if is_average else value, data.dtype)
 
     return stage(layout.shape(extents), element, operands.name)
 

@@ -10,6 +10,7 @@ from ... import te
 from ...ir.dtype import FLOAT32
 from ...ir.expr import TRUE, Expr, Var
 from ...ir.operators import cast, select
+from ...ir.requirements import exact
 from ...ir.tensor import Tensor
 from ..operands import Operands
 from ..reduction import argmax
@@ -77,8 +78,7 @@ def _decode(
     is_shared = equal_const_int(operands.shape("anchor", 3)[0], 1)
     operands.expect("anchor", [1 if is_shared else batch, count, 4])
     scales, first = operands.constants("variances", variances, 4), int(not keep_background)
-    if isinstance(classes, int) and classes <= first:
-        raise operands.refuse("cls_prob has no class to detect")
+    operands.require(exact(classes) > first, "cls_prob has no class to detect")
     rivals = stage(
         [batch, classes - first, count], lambda i: cls_prob(i[0], i[1] + first, i[2]), "classes"
     )
