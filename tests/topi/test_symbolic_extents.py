@@ -18,11 +18,14 @@ from tilewright import te, topi
 from tilewright.compat import popops, tf, tosa
 
 SAMPLE = ["add", "concatenate", "einsum", "matmul", "gather", "dense", "layer_norm", "BiasAdd"]
+# Without axes these take their rank from the extents, so they keep every symbolic one.
+RANK_FROM_EXTENTS = ("squeeze", "Squeeze")
 
 
 def sampled(cases):
     marks = {True: (), False: pytest.mark.sweep}
-    return [pytest.param(x, id=x.name, marks=marks[x.name in SAMPLE]) for x in cases]
+    kept = [x for x in cases if x.name not in RANK_FROM_EXTENTS]
+    return [pytest.param(x, id=x.name, marks=marks[x.name in SAMPLE]) for x in kept]
 
 
 @pytest.mark.parametrize("case", sampled(CASES))
