@@ -55,6 +55,8 @@ def read_layout(
     operands: Operands, argument: str, text: Any, capitals: str, packable: str = "NCOI"
 ) -> tuple[Layout, Named]:
     """The layout that `text` gives a tensor, and the extents of its named dimensions."""
+    if text == "NCHWinic":  # how TVM programs write blocks of the batch and of the channels
+        text = "NCHWnc"
     is_formed = isinstance(text, str) and re.fullmatch(r"(?:[A-Z]|\d{0,9}[a-z])*", text)
     parts = re.findall(r"(\d*)([A-Za-z])", text) if is_formed else []
     letters = "".join(letter for _, letter in parts)

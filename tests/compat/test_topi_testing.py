@@ -139,6 +139,11 @@ CASES = {
             ("bicubic", "NCHW", "reflection", False),
         )
     },
+    "upsampling_in_blocks": (
+        lambda a: testing.resize2d_python(a, (2, 3), "NCHWinic", "linear", "asymmetric"),
+        lambda a: nn.upsampling(a, 2, 3, "NCHWinic", "bilinear"),
+        [(1, 2, 4, 3, 2, 2)],
+    ),
     "affine_grid": (
         lambda a: testing.affine_grid_python(a, (3, 4)),
         lambda a: topi.image.affine_grid(a, (3, 4)),

@@ -59,6 +59,9 @@ def depthwise_conv2d_nhwc(
     The filter is (height, width, channels, multiplier); "HWIO" exchanges the last two.
     """
     operands = Operands("depthwise_conv2d_nhwc", Input=Input, Filter=Filter)
+    if out_dtype is None and str(kernel_layout).startswith(("float", "bfloat", "int", "uint")):
+        # TVM programs give the dtype here, as they do to each target's variant of this operator.
+        kernel_layout, out_dtype = "HWOI", kernel_layout
     operands.choice("kernel_layout", kernel_layout, ("HWOI", "HWIO"))
     order = Layout("HWGM" if kernel_layout == "HWOI" else "HWMG")
     return _depthwise(operands, "NHWC", order, out_dtype, stride, padding, dilation)
