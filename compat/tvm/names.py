@@ -84,6 +84,15 @@ ALIASES: dict[str, str] = {
         "compat.tvm.autotvm.topi_integration",
         "args_to_workload get_workload register_topi_compute register_topi_schedule",
     ),
+    **{
+        f"contrib.{library}": "compat.tvm.contrib.absent_library"
+        for library in ("cublas", "cudnn", "dnnl", "miopen", "mkl", "nnpack", "rocblas", "thrust")
+    },
+    **{
+        f"testing.requires_{feature}": "compat.tvm.testing.requirements:never"
+        for feature in """aarch64_sme aarch64_sve arm_dot arm_fp16 cmsisnn corstone300 cutlass
+        ethosn ethosu libtorch mrvl multi_gpu nccl openclml vitis_ai x86_amx""".split()  # noqa: SIM905
+    },
     **{f"topi.{vendor}": f"compat.tvm.topi.{vendor}" for vendor in VENDORS},
     # Spellings that were gone by TVM 0.19.
     "build_config": "compat.tvm.target:build_config",

@@ -175,6 +175,7 @@ def test_helpers_for_shapes():
     assert [utils.nchw_pack_layout(x) for x in ("NCHW1n16c", "NCHW16c")] == [True, False]
     assert [utils.nchw_xc_layout(x) for x in ("NCHW1n16c", "NCHW16c")] == [False, True]
     assert utils.get_shape((1, 3, 8, 9), "NCHW", "NHWC") == (1, 8, 9, 3)
+    assert utils.get_shape((2, 3, 16, 8), "OI16i8o", "O8oI16i") == (2, 8, 3, 16)
     assert [utils.get_max_power2_factor(48, most) for most in (None, 7, 99)] == [16, 4, 16]
     assert utils.swap([1, 2, 3], 0) == [3, 2, 1] and utils.is_empty_shape((2, 0))
     assert utils.is_dynamic_shape((te.size_var("n"),)) and not utils.is_dynamic_shape((2,))
@@ -186,3 +187,19 @@ def test_helpers_for_shapes():
     assert of_nn.infer_pad(data, topi.nn.pad(data, [0, 0, 1, 2])) == (1, 2)
     assert of_nn.infer_stride(data, kernel, topi.nn.conv2d(data, kernel, (2, 3), 0, 1)) == (2, 3)
     assert topi.sparse.utils.random_bsr_matrix(8, 6, 2, 3, 0.3, "float32").data.shape == (3, 2, 3)
+
+
+def test_a_program_can_ask_what_is_there():
+    from tilewright.contrib import cudnn, thrust
+
+    assert not cudnn.exists() and not thrust.can_use_thrust(tw.Target("cuda"), "sort")
+    with pytest.raises(tw.Error, match="conv_forward, which is a call into a vendor's library"):
+        cudnn.conv_forward()
+    assert not tw.testing.requires_arm_dot.is_met()
+    assert topi.random.threefry_test_wrapping("llvm", tw.cpu())
+
+
+def test_a_depthwise_convolution_with_its_dtype_where_the_layout_now_is():
+    data, kernel = integers(1, 4, 4, 2), integers(3, 3, 2, 1)
+    got = evaluated(lambda *x: topi.nn.depthwise_conv2d_nhwc(*x, 1, 0, 1, "int32"), data, kernel)
+    assert_array_equal(got, topi.testing.depthwise_conv2d_python_nhwc(data, kernel, 1, 0))

@@ -1,5 +1,7 @@
 """`tvm.autotvm`: schedule templates with knobs, tuned by Tilewright's engine."""
 
+from types import SimpleNamespace
+
 from . import callback, measure, record, task, tuner
 from .dispatch import (
     ApplyConfig,
@@ -21,7 +23,11 @@ from .space import ConfigEntity, ConfigSpace
 from .task import create, get_config, template
 from .topi_integration import register_topi_compute, register_topi_schedule
 
+# Templates read `in_tuning` to leave out work. Ours checks answers, so it needs all of the work.
+GLOBAL_SCOPE = SimpleNamespace(in_tuning=False, silent=False)
+
 __all__ = [
+    "GLOBAL_SCOPE",
     "ApplyConfig",
     "ApplyHistoryBest",
     "ConfigEntity",

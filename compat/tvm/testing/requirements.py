@@ -49,9 +49,9 @@ requires_aarch64 = Requirement("an Arm CPU", lambda: as_target("llvm").architect
 requires_x86_avx512 = Requirement("AVX-512", lambda: target_has_features("avx512bw", "llvm"))
 requires_x86_vnni = Requirement("VNNI", lambda: target_has_features("avx512vnni", "llvm"))
 # Tests with these marks use TVM's own intrinsics, libraries or servers.
-_never = Requirement("a part of TVM that is not offered", lambda: False)
-requires_cublas = requires_cudagraph = requires_cudnn = requires_tensorcore = _never
-requires_hexagon = requires_matrixcore = requires_micro = requires_rpc = _never
+never = Requirement("a part of TVM that is not offered", lambda: False)
+requires_cublas = requires_cudagraph = requires_cudnn = requires_tensorcore = never
+requires_hexagon = requires_matrixcore = requires_micro = requires_rpc = never
 
 
 def requires_cuda_compute_version(major_version: int, minor_version: int = 0) -> Requirement:

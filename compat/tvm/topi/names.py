@@ -37,12 +37,13 @@ _REFUSALS = {
         "a tensor intrinsic for one vendor's instructions",
         "use auto_schedule, or declare one with te.decl_tensor_intrin",
     ),
+    "library": ("a call into a vendor's library", "use the operator of topi"),
     "step": (
         "a step inside one of TVM's operators or schedule templates",
         "call the whole operator, and schedule it with auto_schedule",
     ),
     "variant": (
-        "an operator in the form that one vendor's library or template needs",
+        "an operator in the form that one vendor's template needs",
         "use the plain operator of topi.nn, whose operands need no packing or transforming",
     ),
 }

@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
+from .... import te
+from ....driver.build import build
 from ....ir.tensor import Tensor
+from ....runtime import nd
+from ....schedule.auto.planner import auto_schedule
 from ....topi import nn
 from ....topi.nn.sliding_sum import convolve
 from ....topi.operands import Operands
@@ -84,3 +90,12 @@ def sparse_dense_sp_lhs(
     data_data: Tensor, data_indices: Tensor, data_indptr: Tensor, weight: Tensor
 ) -> Tensor:
     return nn.sparse_dense(weight, data_data, data_indices, data_indptr, sparse_lhs=True)
+
+
+def threefry_test_wrapping(target: Any, device: Any) -> bool:
+    """Whether uint64 sums wrap on a device, as the random generator needs."""
+    largest = te.placeholder((1,), "uint64")
+    total = largest + te.const(1, "uint64")
+    arrays = [nd.array(np.full(1, 2**64 - 1, "uint64"), device) for _ in range(2)]
+    build(auto_schedule(total, target), [largest, total], target)(*arrays)
+    return not arrays[1].numpy().any()

@@ -119,9 +119,10 @@ def get_shape(src_shape: Sequence[Any], src_layout: str, dst_layout: str) -> tup
     shape = get_const_tuple(src_shape)
     if src_layout == dst_layout:
         return shape
-    if sorted(src_layout) != sorted(dst_layout) or len(src_layout) != len(shape):
+    source, target = (re.findall(r"\d*[A-Za-z]", each) for each in (src_layout, dst_layout))
+    if sorted(source) != sorted(target) or len(source) != len(shape):
         raise ExpressionValueError(f"the shape {shape} cannot go from {src_layout} to {dst_layout}")
-    return tuple(shape[src_layout.index(letter)] for letter in dst_layout)
+    return tuple(shape[source.index(dimension)] for dimension in target)
 
 
 def _layout_tests(start: str) -> tuple[Callable[[str], bool], Callable[[str], bool]]:
