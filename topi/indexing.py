@@ -30,7 +30,7 @@ def as_position(index: Expr) -> Expr:
 def from_either_end(index: Expr, extent: Any) -> Expr:
     """A position, where a negative index counts from the end."""
     position = as_position(index)
-    return position + operators.select(position < 0, extent, 0)
+    return position + operators.select(position < 0, exact(extent), 0)
 
 
 def leading_count(name: str, indices: Tensor, shape: Sequence[Any]) -> int:

@@ -133,6 +133,8 @@ def test_counts_do_not_wrap():
     A, B, x = te.placeholder((n,)), te.placeholder((m,)), np.ones(50_000, "float32")
     pairs = topi.expand_dims(A, 1) * B
     assert tw.compile([A, B], topi.ndarray_size(pairs, "int64"))(x, x) == 50_000**2
+    last = topi.adv_index(topi.reshape(pairs, [-1]), [topi.full((1,), "int32", -1)])
+    assert tw.compile([A, B], last)(x, x.cumsum()) == 50_000
     for result in (topi.ndarray_size(pairs), topi.argmax(pairs)):
         with pytest.raises(tw.ArgumentError, match="int32 counts only to"):
             tw.compile([A, B], result)(x, x)
