@@ -60,6 +60,20 @@ def unit_slope(value: Expr, other: Expr) -> list[Expr]:
     return [constant(value.dtype, 1)]
 
 
+def sign_slope(value: Expr, argument: Expr) -> list[None]:
+    """No slope, for the sign of `argument`."""
+    return [None]
+
+
+def _no_slope(value: Expr, argument: Expr) -> list[None]:
+    return [None]
+
+
+def frozen(value: Expr) -> Expr:
+    """`value`, which gradients take for a constant."""
+    return stated(value, _no_slope, value)
+
+
 def differentiated_as(value: Expr, other: Expr) -> Expr:
     """`value`, with all the derivatives of `other`, which is another formula for it."""
     return stated(value, unit_slope, other)

@@ -15,7 +15,7 @@ from operator import itemgetter
 from ...ir import operators
 from ...ir.arith.affine import constant_difference
 from ...ir.arith.analyzer import Analyzer
-from ...ir.dtype import FLOAT32
+from ...ir.dtype import FLOAT32, DType
 from ...ir.expr import FALSE, ONE, TRUE, ZERO, Const, Expr, TensorLoad, Var, index_constant
 from ...ir.indexing import to_index
 from ...ir.operation import tensors_read
@@ -34,11 +34,13 @@ _MOST_UNROLLED = 4
 
 
 class _Assembler:
-    def __init__(self, tensor: Tensor, shape: Sequence[Expr], stages: Stages, facts: Analyzer):
-        self.name, self.dtype = f"{tensor.name}.grad", tensor.dtype
+    def __init__(
+        self, name: str, dtype: DType, shape: Sequence[Expr], stages: Stages, facts: Analyzer
+    ):
+        self.name, self.dtype = name, dtype
         self.stages, self.facts, self.elements = stages, facts, spans_over(shape)
         self.context = within(self.elements, facts)
-        self.wide = FLOAT32 if tensor.dtype.bits == 16 else tensor.dtype
+        self.wide = FLOAT32 if dtype.bits == 16 else dtype
 
     def assemble(self, contributions: Sequence[Contribution]) -> Tensor:
         solved, scattered = [], []
@@ -64,6 +66,12 @@ class _Assembler:
         if isinstance(total, TensorLoad) and self._is_whole(total):
             return total.tensor
         return self.stages.compute(self.name, self.elements, total)[0]
+
+    def reaches_all(self, contribution: Contribution) -> bool:
+        solutions = solve(contribution, self.facts) or []
+        return len(solutions) == 1 and (
+            not _on_elements(solutions[0]) and self._inverse(solutions[0])[1] is TRUE
+        )
 
     def _is_whole(self, read: TensorLoad) -> bool:
         return read.tensor.ndim == len(self.elements) and all(
@@ -184,9 +192,24 @@ def _split(contribution: Contribution) -> tuple[Expr, Expr]:
 
 
 def assemble(
-    tensor: Tensor, shape: Sequence[Expr], contributions: Sequence[Contribution], stages: Stages
+    name: str,
+    dtype: DType,
+    shape: Sequence[Expr],
+    contributions: Sequence[Contribution],
+    stages: Stages,
 ) -> Tensor:
-    """The adjoint of `tensor`, which has `shape`: leading dimensions, and then the tensor's."""
+    """The total of the contributions. An adjoint's `shape` has the leading dimensions first."""
+    facts = _facts(shape, contributions)
+    return _Assembler(name, dtype, shape, stages, facts).assemble(contributions)
+
+
+def reaches_all(contribution: Contribution, shape: Sequence[Expr], stages: Stages) -> bool:
+    """Whether the index is known to take each value in `shape`."""
+    dtype, facts = contribution.value.dtype, _facts(shape, [contribution])
+    return _Assembler("", dtype, shape, stages, facts).reaches_all(contribution)
+
+
+def _facts(shape: Sequence[Expr], contributions: Sequence[Contribution]) -> Analyzer:
     facts = Analyzer()
     reads = tensors_read(expr for each in contributions for expr in each.expressions())
     extents = {
@@ -194,4 +217,4 @@ def assemble(
     }
     for extent in extents.values():
         facts = facts.assuming(to_index(extent) >= ZERO)
-    return _Assembler(tensor, shape, stages, facts).assemble(contributions)
+    return facts

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add, mul
 from typing import Any, NamedTuple
 
 from ...ir import operators
@@ -13,13 +16,18 @@ from ...ir.expr import FALSE, Const, Expr, Var, operator_of
 from ...ir.operation import ComputeOp, PlaceholderOp, ScatterOp
 from ...ir.tensor import Reducer, Tensor
 from ...ir.traverse import rebuild, substitute, substitute_all, transform
+from .. import reducers
 from ..reducers import CommReducer
 from .contributions import Guard, Span, spans_of, variables
-from .derivatives import Adjoint, adjoints_of_reads
+from .derivatives import Adjoint, Chain, absorbed
 from .stages import Stages
+from .ties import Ties
 
 Seeds = list[tuple[Expr, Adjoint]]
 Head = Callable[[Sequence[Expr]], Expr]  # the adjoint of one element of a result
+
+# Among so many other zeros, a factor's share has all its derivatives. Among more, that many.
+_MOST_ZEROS = 3
 
 
 class Shares(NamedTuple):
@@ -27,7 +35,7 @@ class Shares(NamedTuple):
     initial: Seeds  # over the elements
 
 
-def _kind(reducer: Reducer | None, n: int) -> str | None:
+def kind_of(reducer: Reducer | None, n: int) -> str | None:
     """The plain operator by which result n folds its own values, if there is one."""
     if reducer is None:
         return "replace"
@@ -38,7 +46,7 @@ def _kind(reducer: Reducer | None, n: int) -> str | None:
 
 class Fold:
     def __init__(self, op: ComputeOp | ScatterOp, stages: Stages):
-        self.op, self.stages, self.definition = op, stages, op.definition
+        self.op, self.stages, self.definition = op, stages, op.definition_with_slopes
         self.elements = spans_of(self.definition.elements)
         self.domain = spans_of(self.definition.domain)
         self.place, self.written = variables(self.elements), self.definition.write_index
@@ -46,7 +54,7 @@ class Fold:
         self.folded = [span for span in self.domain if id(span.var) not in apart]
 
     def shares(self, heads: dict[int, Head]) -> Shares:
-        kinds = {n: _kind(self.definition.reducer, n) for n in heads}
+        kinds = {n: kind_of(self.definition.reducer, n) for n in heads}
         if None in kinds.values():
             return self._of_any_reducer(heads)
         shares = Shares([], [])
@@ -110,7 +118,11 @@ class Fold:
     def _of_product(
         self, value: Expr, start: Expr, own: Expr, first: Expr
     ) -> tuple[Adjoint, Adjoint]:
-        """Zeros are counted apart, so that nothing is divided by one."""
+        """Zeros are counted apart, so that nothing is divided by one.
+
+        The product of the other zeros is 0, but its derivatives are not. Newton's identities give
+        it from the sums of the powers of the zeros, from which a factor's own is easily taken.
+        """
 
         def parts(factor: Expr) -> list[Expr]:
             is_zero = factor.equal(Const(factor.dtype, 0))
@@ -119,10 +131,25 @@ class Fold:
 
         product, zeros = self._again("nonzero", _PRODUCT_AND_COUNT, parts(value), parts(start))
 
+        def powers(factor: Expr) -> list[Expr]:
+            nought = Const(factor.dtype, 0)
+            zero = operators.select(factor.equal(nought), factor, nought)
+            return list(itertools.accumulate([zero] * _MOST_ZEROS, mul))
+
+        sums = [
+            self.stages.zero_like(self._again("zeros", reducers.sum, [own], [first])[0])
+            for own, first in zip(powers(value), powers(start), strict=True)
+        ]
+
         def share(factor: Expr, head: Expr, index: Sequence[Expr]) -> Adjoint:
             nonzero, count = parts(factor)
-            no_other_zero = Guard(zeros(*index).equal(count), False)
-            return Adjoint((no_other_zero,), head * (product(*index) / nonzero))
+            others = [each(*index) - own for each, own in zip(sums, powers(factor), strict=True)]
+            remaining, nought = zeros(*index) - count, Const(factor.dtype, 0)
+            of_zeros: Expr = nought
+            for n, symmetric in enumerate(_symmetric_sums(others)):
+                of_zeros = operators.select(remaining.equal(n), symmetric, of_zeros)
+            slope = absorbed(of_zeros, product(*index) / nonzero * of_zeros)
+            return Adjoint((), absorbed(head, head * slope))
 
         return share(value, own, self.written), share(start, first, self.place)
 
@@ -177,10 +204,21 @@ class Fold:
             return stand_ins.get(getattr(node, "tensor", None), rebuild(node, operands))  # type: ignore[arg-type]
 
         found = []
-        for read, (guards, value) in adjoints_of_reads(seeds, stand_ins, self.op):
+        chain = Chain(self.op, stand_ins, Ties((), results), is_masked=True)
+        for read, (guards, value) in chain.adjoints_of_reads(seeds):
             value, *conditions = transform([value, *(x.condition for x in guards)], restore)
             found.append((stand_ins[read.tensor], Adjoint(tuple(map(Guard, conditions)), value)))
         return found
+
+
+def _symmetric_sums(power_sums: Sequence[Expr]) -> list[Expr]:
+    """For each n from 0, the sum of all products of n different values."""
+    dtype = power_sums[0].dtype
+    found: list[Expr] = [Const(dtype, 1)]
+    for n in range(1, len(power_sums) + 1):
+        terms = (found[n - 1 - k] * power_sums[k] * Const(dtype, (-1) ** k / n) for k in range(n))
+        found.append(reduce(add, terms))
+    return found
 
 
 def _precedes(left: Sequence[Expr], right: Sequence[Expr]) -> Expr:

@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from ...ir import operators
 from ...ir.errors import ExpressionError, ExpressionValueError
-from ...ir.expr import Const, Expr, TensorLoad
+from ...ir.expr import TRUE, Const, Expr, TensorLoad, operator_of
 from ...ir.operation import ComputeOp, Operation, ScanOp, ScatterOp, topological_order
 from ...ir.requirements import attach, exact, require, requiring, stated_by
 from ...ir.tensor import Tensor
+from ...ir.traverse import post_order, rewrite
 from ..checks import check_tensors
-from .assembly import assemble
+from .assembly import assemble, reaches_all
 from .contributions import Contribution, Span, spans_of, spans_over, variables, whole
-from .derivatives import Adjoint, adjoints_of_reads, guards_of, varying_nodes
-from .folds import Fold, Head, Seeds
-from .padding import unpadded
+from .derivatives import Adjoint, Chain, guards_of, varying_nodes
+from .folds import Fold, Head, Seeds, kind_of
+from .padding import factors, unpadded
 from .scans import outside_inputs, scan_adjoints
-from .stages import Stages
+from .stages import STAND_IN, Stages
+from .ties import Ties
+from .unused import cleared
 
-# An attribute that names an equal tensor, whose definition is the easier to differentiate.
-_STAND_IN = "differentiate_as"
+_Reads = Iterator[tuple[TensorLoad, Adjoint]]
 
 
 @requiring
@@ -55,12 +58,13 @@ def gradient(output: Tensor, inputs: Any, head: Tensor | None = None) -> list[Te
     stages = Stages(graph)
     seed = given[0] if given else _identity(output, stages)
     prefix = seed.shape[: seed.ndim - output.ndim]
-    found = _Walk(stages, prefix, wanted, stops=()).run({output: seed})
+    found = _Walk(stages, prefix, wanted, stops=(), times={}).run({output: seed}, False)
     results: dict[Tensor, Tensor] = {}
     for tensor in dict.fromkeys(wanted):
         result = found.get(tensor)
         if result is None:
-            result = assemble(tensor, [*prefix, *tensor.shape], [], stages)
+            shape = [*prefix, *tensor.shape]
+            result = assemble(f"{tensor.name}.grad", tensor.dtype, shape, [], stages)
         elif result is head or any(result is each for each in results.values()):
             copy = whole(result)  # each result must be able to be an output of its own
             (result,) = stages.compute(f"{tensor.name}.grad", copy.domain, copy.value)
@@ -97,7 +101,10 @@ def _identity(output: Tensor, stages: Stages) -> Tensor:
 
 
 class _Walk:
-    """Adjoints of the `wanted` tensors. Nothing flows back past the `stops`."""
+    """Adjoints of the `wanted` tensors. Nothing flows back past the `stops`.
+
+    A tensor is masked if some of its elements may be unused: behind a branch, or never read.
+    """
 
     def __init__(
         self,
@@ -105,28 +112,30 @@ class _Walk:
         prefix: Sequence[Expr],
         wanted: Collection[Tensor],
         stops: Collection[Tensor],
+        times: Mapping[Operation, int],
     ):
-        self.stages, self.prefix = stages, prefix
+        self.stages, self.prefix, self.times = stages, prefix, times
         self.wanted, self.stops = set(wanted), {each.op for each in stops}
         self.leading = spans_over(prefix, "row")
         self.varying: set[Tensor] = set(wanted)
         self.pending: dict[Tensor, list[Contribution]] = defaultdict(list)
+        self.unmasked: dict[Tensor, list[Contribution]] = defaultdict(list)
 
     def _inputs(self, op: Operation) -> Sequence[Tensor]:
         if op in self.stops:
             return ()
-        if _STAND_IN in op.attrs:
-            return [op.attrs[_STAND_IN]]
+        if STAND_IN in op.attrs:
+            return [op.attrs[STAND_IN]]
         return [*op.init, *outside_inputs(op)] if isinstance(op, ScanOp) else op.input_tensors
 
     def _varies(self, op: Operation) -> bool:
-        is_plain = op not in self.stops and _STAND_IN not in op.attrs
+        is_plain = op not in self.stops and STAND_IN not in op.attrs
         if is_plain and isinstance(op, ComputeOp | ScatterOp):
-            definition = op.definition
+            definition = op.definition_with_slopes
             return bool(varying_nodes([*definition.values, *definition.initial], self.varying))
         return not self.varying.isdisjoint(self._inputs(op))
 
-    def run(self, seeds: Mapping[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+    def run(self, seeds: Mapping[Tensor, Tensor], is_masked: bool) -> dict[Tensor, Tensor]:
         order = topological_order(
             (each.op for each in seeds), lambda op: (each.op for each in self._inputs(op))
         )
@@ -139,32 +148,43 @@ class _Walk:
                 # Integers have no adjoint, but may hold the bits of floats that do.
                 self.varying.update(each for each in op.outputs if each.dtype.is_integer)
         for tensor, head in seeds.items():
-            self.pending[tensor].append(whole(head))
-        adjoints = {}
+            self._add(tensor, whole(head), is_masked)
+        adjoints, ties = {}, Ties([op for op in order if op not in self.stops])
         for op in reversed(order):
             heads = {}
             for tensor in op.outputs:
                 if contributions := self.pending.pop(tensor, None):
-                    shape = [*self.prefix, *tensor.shape]
-                    adjoint = assemble(tensor, shape, contributions, self.stages)
+                    name, shape = f"{tensor.name}.grad", [*self.prefix, *tensor.shape]
+                    adjoint = assemble(name, tensor.dtype, shape, contributions, self.stages)
                     heads[tensor.value_index] = adjoints[tensor] = adjoint
             if heads and op in active:
-                self._through(op, heads)
+                is_masked = any(self._is_masked(op.outputs[n]) for n in heads)
+                self._through(op, heads, Chain(op, self.varying, ties, is_masked))
         return adjoints
 
-    def _through(self, op: Operation, heads: Mapping[int, Tensor]) -> None:
+    def _add(self, tensor: Tensor, contribution: Contribution, is_masked: bool) -> None:
+        self.pending[tensor].append(contribution)
+        if not is_masked:
+            self.unmasked[tensor].append(contribution)
+
+    def _is_masked(self, tensor: Tensor) -> bool:
+        shape = [*self.prefix, *tensor.shape]
+        return not any(reaches_all(each, shape, self.stages) for each in self.unmasked[tensor])
+
+    def _through(self, op: Operation, heads: Mapping[int, Tensor], chain: Chain) -> None:
         if any(each.dtype.lanes > 1 for each in (*op.outputs, *op.input_tensors)):
             raise ExpressionError(
                 f"gradient: {op.name!r} works on vector dtypes", "use scalar ones", op.location
             )
-        if _STAND_IN in op.attrs:
-            self.pending[op.attrs[_STAND_IN]].append(whole(heads[0]))
+        if STAND_IN in op.attrs:
+            self._add(op.attrs[STAND_IN], whole(heads[0]), chain.is_masked)
         elif isinstance(op, ScanOp):
-            pairs = scan_adjoints(op, heads, self.varying, self.stages, self._in_cell)
-            for tensor, adjoint in pairs:
-                self.pending[tensor].append(whole(adjoint))
+            is_masked = chain.is_masked or any(map(_branches, op.cell))
+            backward = partial(self._in_cell, is_masked)
+            for tensor, adjoint in scan_adjoints(op, heads, self.varying, self.stages, backward):
+                self._add(tensor, whole(adjoint), True)  # the cell need not read all of it
         elif isinstance(op, ComputeOp | ScatterOp):
-            self._through_definition(op, {n: self._reader(each) for n, each in heads.items()})
+            self._through_definition(op, {n: self._reader(x) for n, x in heads.items()}, chain)
         else:
             raise ExpressionError(
                 f"gradient: {op.name!r} is made of loop statements, which are not differentiated",
@@ -173,37 +193,84 @@ class _Walk:
             )
 
     def _in_cell(
-        self, seeds: Mapping[Tensor, Tensor], leaves: Sequence[Tensor]
+        self,
+        is_masked: bool,
+        seeds: Mapping[Tensor, Tensor],
+        leaves: Sequence[Tensor],
+        times: Mapping[Operation, int],
     ) -> dict[Tensor, Tensor]:
         floats = [each for each in leaves if each.dtype.is_float]
-        return _Walk(self.stages, self.prefix, floats, leaves).run(seeds)
+        return _Walk(self.stages, self.prefix, floats, leaves, times).run(seeds, is_masked)
 
     def _reader(self, adjoint: Tensor) -> Head:
         return lambda index: TensorLoad(adjoint, [*variables(self.leading), *index])
 
-    def _through_definition(self, op: ComputeOp | ScatterOp, heads: dict[int, Head]) -> None:
-        definition = op.definition
+    def _through_definition(
+        self, op: ComputeOp | ScatterOp, heads: dict[int, Head], chain: Chain
+    ) -> None:
+        definition = op.definition_with_slopes
         domain, written = spans_of(definition.domain), definition.write_index
+        stored = []
         if isinstance(op, ComputeOp) and op.reduction is None:
             seeds = [(definition.values[n], Adjoint((), x(written))) for n, x in heads.items()]
             stored = [(definition.values[n], op.outputs[n](*written)) for n in heads]
-            self._send(op, domain, seeds, stored)
-            return
-        shares, where = Fold(op, self.stages).shares(heads), guards_of(definition.condition)
-        self._send(op, domain, [(x, Adjoint(where + y.guards, y.value)) for x, y in shares.values])
-        self._send(op, spans_of(definition.elements), shares.initial)
+        else:
+            shares, where = Fold(op, self.stages).shares(heads), guards_of(definition.condition)
+            seeds = [(x, Adjoint(where + y.guards, y.value)) for x, y in shares.values]
+            found = chain.adjoints_of_reads(shares.initial)
+            self._send(spans_of(definition.elements), found, chain.is_masked)
+        if chain.is_masked and isinstance(op, ComputeOp) and _is_contraction(op):
+            found = self._of_contraction(op, seeds, chain)
+        else:
+            found = chain.adjoints_of_reads(seeds, stored)
+        self._send(domain, found, chain.is_masked or not _is_box(domain))
 
-    def _send(
-        self,
-        op: Operation,
-        domain: Sequence[Span],
-        seeds: Seeds,
-        stored: Sequence[tuple[Expr, Expr]] = (),
-    ) -> None:
-        for read, (guards, value) in adjoints_of_reads(seeds, self.varying, op, stored):
+    def _of_contraction(self, op: ComputeOp, seeds: Seeds, chain: Chain) -> _Reads:
+        definition, head = op.definition_with_slopes, seeds[0][1].value
+        domain = [*self.leading, *spans_of(definition.domain)]
+        time = definition.elements[self.times[op]].var if op in self.times else None
+        copies = {
+            id(each): cleared(each, head, domain, self.stages, time)
+            for each in factors(definition.values[0]) or ()
+        }
+        for read, (guards, value) in chain._replace(is_masked=False).adjoints_of_reads(seeds):
+            yield read, Adjoint(guards, rewrite(value, lambda node: copies.get(id(node), node)))
+
+    def _send(self, domain: Sequence[Span], found: _Reads, is_masked: bool) -> None:
+        for read, (guards, value) in found:
+            is_guarded = bool(guards)
             is_plain = not any(each.reads_memory for each in read.operands)
             if is_plain and read.tensor not in self.wanted and (inner := unpadded(read)):
                 read, guards = inner[0], guards + inner[1]
             index = (*variables(self.leading), *read.operands)
             contribution = Contribution((*self.leading, *domain), index, guards, value)
-            self.pending[read.tensor].append(contribution)
+            self._add(read.tensor, contribution, is_masked or is_guarded)
+
+
+def _is_box(domain: Sequence[Span]) -> bool:
+    axes = set(variables(domain))
+    bounds = (bound for span in domain for bound in (span.start, span.extent))
+    return not any(each.reads_memory or axes & each.variables for each in bounds)
+
+
+def _is_contraction(op: ComputeOp) -> bool:
+    """Whether it is a dense sum of products of reads, or an outer product."""
+    definition = op.definition_with_slopes
+    reads = factors(definition.values[0]) or ()
+    if len(definition.values) > 1 or len(reads) < 2:
+        return False
+    if definition.reducer is None:
+        return all(each.variables < definition.values[0].variables for each in reads)
+    is_sum = kind_of(definition.reducer, 0) == "add"
+    return is_sum and definition.condition is TRUE and _is_box(spans_of(definition.domain))
+
+
+def _branches(op: Operation) -> bool:
+    """Whether a stage may leave some of what it reads unused, depending on the data."""
+    assert isinstance(op, ComputeOp)
+    definition = op.definition_with_slopes
+    results = definition.reducer.result if definition.reducer else ()
+    return definition.condition is not TRUE or any(
+        operator_of(node) in ("select", "if_then_else", "min", "max")
+        for node in post_order([*definition.values, *results], lambda x: x.dtype.is_float)
+    )

@@ -21,7 +21,7 @@ from ...ir.tensor import Tensor
 from ...ir.traverse import rewrite, substitute, substitute_all
 from .contributions import Contribution, Guard, Span, guarded, within
 from .derivatives import guards_of
-from .stages import Stages
+from .stages import STAND_IN, Stages
 
 Widths = tuple[tuple[int, int], ...]
 
@@ -32,9 +32,9 @@ _MOST_GROWTH = 16
 def unpadded(read: TensorLoad) -> tuple[TensorLoad, tuple[Guard, ...]] | None:
     """If a read is of a tensor with a constant border: the read inside it, and where that is."""
     op = read.tensor.op
-    if not isinstance(op, ComputeOp) or op.reduction is not None:
+    if not isinstance(op, ComputeOp) or op.reduction is not None or STAND_IN in op.attrs:
         return None
-    definition = op.definition
+    definition = op.definition_with_slopes
     value, condition = definition.values[read.tensor.value_index], TRUE
     if operator_of(value) == "if_then_else" and isinstance(value.operands[2], Const):
         condition, value = value.operands[:2]  # type: ignore[assignment]
@@ -83,7 +83,7 @@ class Padder:
     ) -> tuple[Contribution, list[tuple[TensorLoad, Widths]]]:
         """The contribution without the guards that padding replaces, and the padding."""
         context = within(given.domain, self._facts)
-        if not given.guards or (reads := _factors(value := context.simplify(given.value))) is None:
+        if not given.guards or (reads := factors(value := context.simplify(given.value))) is None:
             return given, []
         edges = [
             edge
@@ -125,7 +125,7 @@ def _growth(tensor: Tensor, widths: Sequence[tuple[int, int]]) -> float:
     return math.prod(1 + sum(pad) / max(x.value, 1) for x, pad in pairs if isinstance(x, Const))
 
 
-def _factors(value: Expr) -> list[TensorLoad] | None:
+def factors(value: Expr) -> list[TensorLoad] | None:
     """The reads of a product of plain reads and constants."""
     while operator_of(value) == "cast":
         value = value.operands[0]

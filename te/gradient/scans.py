@@ -13,15 +13,18 @@ from ...ir.arith.affine import affine
 from ...ir.errors import ExpressionError
 from ...ir.expr import ONE, ZERO, Expr, TensorLoad
 from ...ir.indexing import to_index
-from ...ir.operation import PlaceholderOp, ScanOp
+from ...ir.operation import Operation, PlaceholderOp, ScanOp
 from ...ir.tensor import Tensor
 from ...ir.traverse import rebuild, substitute_all, transform
 from ..recurrence import rows_per_step, scan
 from .contributions import Span, spans_of, spans_over, variables
 from .stages import Stages
 
-# From the adjoints of some tensors to those of the tensors that they are computed from.
-Backward = Callable[[Mapping[Tensor, Tensor], Sequence[Tensor]], dict[Tensor, Tensor]]
+# From the adjoints of some tensors to those of the tensors that they are computed from. It is told
+# the dimension of time in each stage whose steps must stay apart.
+Backward = Callable[
+    [Mapping[Tensor, Tensor], Sequence[Tensor], Mapping[Operation, int]], dict[Tensor, Tensor]
+]
 
 
 def _refuse(op: ScanOp, reason: str) -> NoReturn:
@@ -38,6 +41,7 @@ class _Reversal:
         self.rows = to_index(op.outputs[0].shape[0])
         self.given = to_index(op.init[0].shape[0])
         self.steps = affine(self.rows - self.given).to_expr()
+        self.times: dict[Operation, int] = {}
 
     def mirror(self, row: Expr) -> Expr:
         return affine(self.rows - ONE - row).to_expr()
@@ -70,7 +74,7 @@ class _Reversal:
                 _refuse(op, f"reads {stage.name!r} at rows other than that of the step")
             time = stage.definition.elements[rows.dimension].var
             values = {time: self.mirror(time)}
-            definition = stage.definition.map(
+            definition = stage.definition_with_slopes.map(
                 lambda exprs: transform(substitute_all(exprs, values), redirect)
             )
             spans = [
@@ -89,6 +93,7 @@ class _Reversal:
                     definition.condition,
                     definition.initial,
                 )
+            self.times[outputs[0].op] = rows.dimension
             for old, new in zip(stage.outputs, outputs, strict=True):
                 copies[old] = (new, rows.dimension)
         return states, [copies[each][0] for each in op.update]
@@ -130,7 +135,7 @@ def scan_adjoints(
 
     # Both passes stop at the state, which the recurrence accounts for, and outside the cell.
     inputs = outside_inputs(op)
-    from_later = backward(seeds(unknown), [*states, *inputs])
+    from_later = backward(seeds(unknown), [*states, *inputs], reversal.times)
 
     def row(n: int, is_first: bool) -> Callable[..., Expr]:
         def element(t: Expr, *index: Expr) -> Expr:
@@ -149,7 +154,7 @@ def scan_adjoints(
     ]
     results = scan(inits, steps, list(unknown.values()), name=name)
     known = dict(zip(floats, results if len(floats) > 1 else [results], strict=True))
-    found = backward(seeds(known), [*states, *inputs])
+    found = backward(seeds(known), [*states, *inputs], {})
     pairs = [(each, found[each]) for each in inputs if each in varying and each in found]
     for n, x in known.items():
         if op.init[n] in varying:

@@ -11,7 +11,10 @@ from ...ir.operation import ComputeOp, Operation, ScatterOp
 from ...ir.tensor import IterVar, Range, Reducer, Tensor
 from ...ir.traverse import rebuild, transform
 from ..checks import register_axis
-from .contributions import Span
+from .contributions import Span, spans_over
+
+# An attribute that names an equal tensor, whose definition is the one to differentiate.
+STAND_IN = "differentiate_as"
 
 
 class Stages:
@@ -63,6 +66,12 @@ class Stages:
         known: dict[Var, Var] = {}
         axes = self._axes(elements, IterVar.DataPar, known)
         return ComputeOp(name, axes, self._lifted(values, known)).outputs
+
+    def zero_like(self, tensor: Tensor) -> Tensor:
+        """Zeros with the derivatives of `tensor`, which is known to be zero and is not computed."""
+        axes = self._axes(spans_over(tensor.shape), IterVar.DataPar, {})
+        body = [operators.zero(tensor.dtype)]
+        return ComputeOp(tensor.name, axes, body, attrs={STAND_IN: tensor}).output(0)
 
     def reduce(
         self,
