@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -18,6 +19,7 @@ from .dtype import COMPLEX64, DType, as_dtype, complex_of
 from .errors import ExpressionError
 from .expr import Expr, Var
 from .operand import Operand
+from .stated import stated
 
 _REMEDY = "apply it to the parts, `.real` and `.imag`"
 
@@ -233,10 +235,54 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "isfinite": lambda z: _call("isfinite", z.real) & _call("isfinite", z.imag),
 }
 
+# The formulas above branch on the axes, across which the functions are smooth. From the arguments
+# to the derivative for each.
+_DERIVATIVES: dict[str, Callable[..., list[Any]]] = {
+    "exp": lambda z: [function("exp", z)],
+    "sqrt": lambda z: [0.5 / function("sqrt", z)],
+    "rsqrt": lambda z: [-0.5 / (z * function("sqrt", z))],
+    "pow": lambda z, w: [
+        operators.select((w == 0) & (z == 0), 0, w * function("pow", z, w - 1)),
+        operators.select((z == 0) & (w.real >= 0), 0, function("pow", z, w) * _log(z)),
+    ],
+    "sinh": lambda z: [function("cosh", z)],
+    "cosh": lambda z: [function("sinh", z)],
+    "sin": lambda z: [function("cos", z)],
+    "cos": lambda z: [-function("sin", z)],
+    "asin": lambda z: [_over_roots(z)],
+    "acos": lambda z: [-_over_roots(z)],
+    "asinh": lambda z: [_over_roots(_times_i(z))],
+    "acosh": lambda z: [function("rsqrt", z - 1) * function("rsqrt", z + 1)],
+}
+
+
+def _over_roots(z: ComplexValue) -> Any:
+    return function("rsqrt", ComplexValue(1 - z.real, -z.imag)) * function("rsqrt", z + 1)
+
+
+@dataclass(frozen=True)
+class _Slopes:
+    """Those of one part of a function, by the Cauchy-Riemann equations."""
+
+    name: str
+    is_imaginary: bool
+
+    def __call__(self, value: Expr, *parts: Expr) -> list[Expr]:
+        slopes = _DERIVATIVES[self.name](*map(ComplexValue, parts[::2], parts[1::2]))
+        pairs = ((d.imag, d.real) if self.is_imaginary else (d.real, -d.imag) for d in slopes)
+        return [each for pair in pairs for each in pair]
+
 
 def function(name: str, *values: Any) -> Any:
     """A math function, on its principal branch."""
     operands = promote(*values)
     if name not in _FUNCTIONS:
         raise ExpressionError(f"{name} is not defined on {operands[0].dtype}", _REMEDY)
-    return _FUNCTIONS[name](*operands)
+    value = _FUNCTIONS[name](*operands)
+    if name not in _DERIVATIVES:
+        return value
+    parts = [part for each in operands for part in (each.real, each.imag)]
+    return ComplexValue(
+        stated(value.real, _Slopes(name, False), *parts),
+        stated(value.imag, _Slopes(name, True), *parts),
+    )

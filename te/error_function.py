@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from ..ir.dtype import FLOAT32
@@ -9,6 +10,7 @@ from ..ir.errors import ExpressionError
 from ..ir.expr import Expr
 from ..ir.literals import keeping_digits
 from ..ir.operators import as_expr, select
+from ..ir.stated import stated
 from .error_tables import ERFCX
 from .fitted import at_most, fitted
 from .functions import abs, exp, round
@@ -32,4 +34,8 @@ def erfc(x: Any) -> Expr:
     # The square of a short part is exact. Rounding the whole square would cost x**2 ULP.
     short = round(size * 128) * (1 / 128)
     upper = scaled_erfc(size) * exp((short - size) * (short + size)) * exp(-(short * short))
-    return select(x < 0, 2 - upper, upper)
+    return stated(select(x < 0, 2 - upper, upper), _erfc_slope, x)
+
+
+def _erfc_slope(value: Expr, x: Expr) -> list[Expr]:
+    return [exp(-(x * x)) * (-2 / math.sqrt(math.pi))]

@@ -11,6 +11,7 @@ from ..ir import operators
 from ..ir.dtype import FLOAT32, DType, as_dtype
 from ..ir.errors import ExpressionError
 from ..ir.expr import Expr, constant
+from ..ir.stated import sign_slope, stated
 from . import functions, scalars
 
 _SAME_NAME = "exp log sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh atan2 erf floor"
@@ -120,7 +121,8 @@ def _convert(node: Any, parts: list[Expr], dtype: DType) -> Expr:
     if name in ("sign", "Heaviside"):
         below, at_zero = (-one, parts[0]) if name == "sign" else (zero, parts[1])
         rest = operators.select(parts[0] < zero, below, at_zero)
-        return operators.select(parts[0] > zero, one, rest)
+        value = operators.select(parts[0] > zero, one, rest)
+        return stated(value, sign_slope, parts[0]) if name == "sign" else value
     if name in ("BooleanTrue", "BooleanFalse"):
         return operators.as_expr(bool(node))
     if getattr(node, "is_number", False) and (node.is_extended_real or name == "NaN"):

@@ -17,6 +17,7 @@ from ..ir.errors import ExpressionError
 from ..ir.expr import Expr, constant
 from ..ir.literals import keeping_digits
 from ..ir.operators import as_expr, binary, cast, function, promote, reinterpret, select, unary
+from ..ir.stated import differentiated_as, sign_slope, stated
 
 __all__ = [
     "cbrt",
@@ -93,7 +94,8 @@ def sign(x: Any) -> Expr:
     """-1, 0 or 1. NaN stays NaN."""
     x = as_expr(x)
     zero = _number(0, x)
-    return select(x > zero, _number(1, x), select(x < zero, _number(-1, x), unary("abs", x)))
+    rest = select(x < zero, _number(-1, x), unary("abs", x))
+    return stated(select(x > zero, _number(1, x), rest), sign_slope, x)
 
 
 @keeping_digits
@@ -216,7 +218,8 @@ def expm1(x: Any) -> Expr:
     t, one = function("tanh", wide * _number(0.5, wide)), _number(1, wide)
     near = select(unary("abs", wide) < _number(2.0**-60, wide), wide, (t + t) / (one - t))
     far = function("exp", wide) - one
-    return cast(select(unary("abs", wide) < _number(0.5, wide), near, far), x.dtype)
+    value = select(unary("abs", wide) < _number(0.5, wide), near, far)
+    return cast(differentiated_as(value, far), x.dtype)
 
 
 @keeping_digits
@@ -234,9 +237,13 @@ def rootn(x: Any, n: Any) -> Expr:
         root = select(unary("abs", change) < 1e-9, root + root * change, root)
     root, is_odd = cast(root, x.dtype), (n & _number(1, n)) != _number(0, n)
     undefined = n.equal(_number(0, n)) | (~is_odd & (x < _number(0, x)))
-    return select(
-        undefined, _number(math.nan, x), select(is_odd, function("copysign", root, x), root)
-    )
+    root = select(is_odd, function("copysign", root, x), root)
+    return stated(select(undefined, _number(math.nan, x), root), _root_slopes, x, n)
+
+
+def _root_slopes(root: Expr, x: Expr, n: Expr) -> list[Expr | None]:
+    degree = cast(n, x.dtype)
+    return [function("pow", root, _number(1, x) - degree) / degree, None]
 
 
 @keeping_digits

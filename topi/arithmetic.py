@@ -10,6 +10,7 @@ from .. import te
 from ..ir.errors import ExpressionError
 from ..ir.expr import Expr, constant
 from ..ir.operators import promote, select, zero
+from ..ir.stated import differentiated_as, stated
 from ..te import tir
 from .stages import elementwise, widened
 
@@ -28,7 +29,8 @@ def expm1(x: Any) -> Any:
         half = te.tanh(value / 2)
         # Halving would lose the last bit of a subnormal number.
         small = select(te.abs(value) < 2.0**-60, value, 2 * half / (1 - half))
-        return select(te.abs(value) < 0.7, small, te.exp(value) - 1).astype(dtype)
+        plain = te.exp(value) - 1
+        return differentiated_as(select(te.abs(value) < 0.7, small, plain), plain).astype(dtype)
 
     return elementwise("expm1", scalar, x)
 
@@ -56,16 +58,27 @@ def logaddexp(x: Any, y: Any) -> Any:
         dtype, a, b = te.exp(a).dtype, widened(a), widened(b)
         # Two equal infinities have no difference.
         rest = select(a.equal(b), math.log(2) + zero(a.dtype), tir.log1p(te.exp(-te.abs(a - b))))
-        return te.add(te.max(a, b), rest).astype(dtype)
+        return stated(te.add(te.max(a, b), rest), _logaddexp_slopes, a, b).astype(dtype)
 
     return elementwise("logaddexp", scalar, x, y)
+
+
+def _logaddexp_slopes(value: Expr, a: Expr, b: Expr) -> list[Expr]:
+    lead = select(a.equal(b) & te.isinf(a), zero(a.dtype), a - b)
+    return [te.sigmoid(lead), te.sigmoid(-lead)]
 
 
 def _or_zero(name: str, formula: Callable[[Expr, Expr], Expr], guard: int, x: Any, y: Any) -> Any:
     def scalar(*given: Any) -> Expr:
         pair = promote(*given)
         value = formula(*map(widened, pair)).astype(pair[0].dtype)
-        return select(pair[guard].equal(zero(value.dtype)), zero(value.dtype), value)
+        nought = zero(value.dtype)
+        is_zero = pair[guard].equal(nought)
+        if not value.dtype.is_float:
+            return select(is_zero, nought, value)
+        # Where the formula gives zero by itself, it also gives the slopes.
+        repaired = select(is_zero & ~te.isfinite(value), nought, value)
+        return differentiated_as(select(is_zero, nought, value), repaired)
 
     return elementwise(name, scalar, x, y)
 

@@ -8,6 +8,7 @@ from typing import Any
 from .. import te
 from ..ir import operators
 from ..ir.expr import Expr, constant
+from ..ir.stated import sign_slope, stated
 from ..te import tir
 from .integers import saturated
 from .stages import elementwise
@@ -51,7 +52,8 @@ def sign(x: Any) -> Any:
         if value.dtype.is_complex:
             return operators.select(value == 0, value, value / te.abs(value))
         zero, one, minus_one = (constant(value.dtype, each) for each in (0, 1, -1))
-        return operators.select(value > zero, one, operators.select(value < zero, minus_one, value))
+        rest = operators.select(value < zero, minus_one, value)
+        return stated(operators.select(value > zero, one, rest), sign_slope, value)
 
     return elementwise("sign", scalar, x)
 

@@ -15,6 +15,7 @@ from ...ir.errors import ExpressionValueError
 from ...ir.expr import constant
 from ...ir.operators import select
 from ...ir.requirements import exact
+from ...ir.stated import frozen
 from ...ir.tensor import Tensor
 from ...topi.operands import Operands, listed
 from ...topi.stages import stage, widened
@@ -106,8 +107,7 @@ def Identity(input: Tensor) -> Any:
 
 @op()
 def StopGradient(input: Tensor) -> Any:
-    constant_form = {"differentiate_as": topi.full_like(input, 0)}
-    return te.compute(input.shape, lambda *i: input(*i), "T_stop_gradient", attrs=constant_form)
+    return te.compute(input.shape, lambda *i: frozen(input(*i)), "T_stop_gradient")
 
 
 @op()

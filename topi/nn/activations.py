@@ -8,6 +8,7 @@ from typing import Any
 from ... import te
 from ...ir.expr import Expr
 from ...ir.operators import select
+from ...ir.stated import differentiated_as, stated
 from ...ir.tensor import Tensor
 from ...te.functions import log1p
 from ..operands import Operands
@@ -37,7 +38,8 @@ def _of_floats(name: str, x: Tensor, function: Callable[[Expr], Expr]) -> Any:
 def _exponential_unit(value: Expr, alpha: float) -> Expr:
     # This form of exp(x) - 1 does not cancel near zero.
     half = te.tanh(0.5 * value)
-    return select(value < 0, 2.0 * alpha * half / (1 - half), value)
+    below = differentiated_as(2.0 * alpha * half / (1 - half), alpha * (te.exp(value) - 1))
+    return select(value < 0, below, value)
 
 
 def elu(x: Tensor, alpha: float = 1.0) -> Any:
@@ -64,11 +66,17 @@ def softplus(x: Tensor) -> Any:
 
 def softsign(x: Tensor) -> Any:
     """x / (1 + |x|)."""
-    return _of_floats("softsign", x, lambda value: value / (1 + te.abs(value)))
+    return _of_floats("softsign", x, lambda v: stated(v / (1 + te.abs(v)), _softsign_slope, v))
+
+
+def _softsign_slope(result: Expr, value: Expr) -> list[Expr]:
+    """That of the quotient rule would cancel for large values."""
+    size: Expr = 1 + te.abs(value)
+    return [1 / (size * size)]
 
 
 def softsign_grad(grads: Tensor, x: Tensor) -> Any:
-    """The gradient of `softsign`. That of the quotient rule would cancel for large x."""
+    """The gradient of `softsign`."""
     operands = Operands("softsign_grad", grads=grads, x=x)
     operands.expect("grads", operands.floats("x"))
 

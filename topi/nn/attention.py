@@ -11,6 +11,7 @@ from ... import te
 from ...ir.broadcast import broadcast_element
 from ...ir.expr import Expr, Var
 from ...ir.operators import cast, select
+from ...ir.stated import frozen
 from ...ir.tensor import Tensor
 from .. import tag
 from ..operands import Operands
@@ -143,7 +144,7 @@ class _Blocks:
             return te.max(scores(*outer, block, j, i), j, init=te.min_value(dtype))
 
         def power(indices: list[Var]) -> Expr:
-            return te.exp(scores(indices) - self.greatest(*indices[:-2], indices[-1]))
+            return te.exp(scores(indices) - frozen(self.greatest(*indices[:-2], indices[-1])))
 
         def total(indices: list[Var]) -> Any:
             j = self._rows(*indices[-2:])
@@ -195,7 +196,7 @@ class _Blocks:
 
         def weighted(place: int, indices: list[Var]) -> Any:
             block, results = self._seen(indices)
-            return te.sum(results[place] * te.exp(results[0] - top(indices)), block)
+            return te.sum(results[place] * frozen(te.exp(results[0] - top(indices))), block)
 
         top = stage(shape, greatest, "T_attention_top")
         return [stage(shape, partial(weighted, place), "T_attention_total") for place in (1, 2)]

@@ -7,6 +7,7 @@ from typing import Any
 
 from ... import te
 from ...ir.expr import Expr, Var
+from ...ir.stated import frozen
 from ...ir.tensor import Tensor
 from .. import tag
 from ..operands import Operands
@@ -15,9 +16,9 @@ from ..summation import reduce_over
 
 
 def _shifted(name: str, x: Tensor, axis: int) -> Callable[[list[Any]], Expr]:
-    """An element of `x`, less the greatest along the axis."""
+    """An element of `x`, less the greatest along the axis, on which no result depends."""
     greatest = reduce_over(f"T_{name}_maxelem", x.shape, [axis], lambda i, k: te.max(x(i), k))
-    return lambda i: widened(x(i)) - widened(greatest(_without(i, axis)))
+    return lambda i: widened(x(i)) - frozen(widened(greatest(_without(i, axis))))
 
 
 def _without(indices: list[Var], axis: int) -> list[Var]:

@@ -47,7 +47,7 @@ def stirling_remainder(x: Expr, bits: int) -> Expr:
     return select(x < _STIRLING_FROM, small, _stirling_series(x, bits))
 
 
-def _positive_log_gamma(x: Expr, bits: int | None = None) -> Expr:
+def positive_log_gamma(x: Expr, bits: int | None = None) -> Expr:
     logarithm = te.log(x)
     small = _small_log_gamma(x, bits) - select(x < 1, logarithm, 0)
     large = (x - 0.5) * (logarithm - 1) + (_stirling_series(x, bits) + (_HALF_LOG_TWO_PI - 0.5))
@@ -56,7 +56,7 @@ def _positive_log_gamma(x: Expr, bits: int | None = None) -> Expr:
 
 def _log_gamma(x: Expr) -> Expr:
     size = te.abs(x)
-    positive = _positive_log_gamma(size)
+    positive = positive_log_gamma(size)
     # The logarithm is slow at zero, so lanes that need no reflection give it something else.
     sine = select(x < 0, te.abs(_sine_over_pi(size - te.round(size))), 1)
     reflected = -te.log(sine) - (te.log(size) + positive)
@@ -110,9 +110,9 @@ def _polygamma(bits: int, n: Expr, x: Expr) -> Expr:
     # n! goes into each term, as the factorial may overflow, or the sum underflow, on its own.
     s = n + 1
     if bits == 32:
-        size = _zeta(bits, s, x, te.exp(_positive_log_gamma(s, 64) / s))
+        size = _zeta(bits, s, x, te.exp(positive_log_gamma(s, 64) / s))
     else:
-        logarithm = _positive_log_gamma(s)
+        logarithm = positive_log_gamma(s)
         power = te.round(logarithm / s * (1 / math.log(2)))
         size = _zeta(bits, s, x, function("exp2", power)) * te.exp(
             logarithm - power * s * math.log(2)

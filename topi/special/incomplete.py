@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 from ... import te
 from ...ir.expr import Expr, constant
 from ...ir.operators import select
+from ...ir.stated import differentiated_as
 from ...te.error_function import scaled_erfc
 from ...te.fitted import at_most, fitted, polynomial
 from . import gamma_tables as tables
-from .gamma import log_gamma_of_next, stirling_remainder
+from .gamma import log_gamma_of_next, positive_log_gamma, stirling_remainder
 from .pieces import in_double
 
 
@@ -38,20 +39,35 @@ def _log_excess(ratio: Expr, excess: Expr, bits: int) -> Expr:
     """excess - log(ratio), where ratio = 1 + excess and both are given accurately."""
     near = excess * excess * fitted(tables.LOG_EXCESS, excess, bits)
     far = excess - te.log(at_most(ratio, 1e308))
-    return select((excess > -0.375) & (excess < 0.625), near, far)
+    return select(_is_fitted(excess), near, far)
 
 
-def _saddle_tail(size: Expr, decay: Expr, is_upper: Expr, terms: Sequence[Any], bits: int) -> Expr:
-    """The mass beyond a point whose density is exp(-decay) of the peak's, away from the peak."""
-    inverse, distance = 1 / size, te.sqrt(2 * decay / size)
+def _is_fitted(excess: Expr) -> Expr:
+    return (excess > -0.375) & (excess < 0.625)
+
+
+def _curvature(ratio: Expr, excess: Expr, bits: int) -> Expr:
+    """`_log_excess` over the square of the excess."""
+    far = _log_excess(ratio, excess, bits) / (excess * excess)
+    return select(_is_fitted(excess), fitted(tables.LOG_EXCESS, excess, bits), far)
+
+
+def _saddle_tail(
+    size: Expr, decay: Expr, signed_root: Expr, is_upper: Expr, terms: Sequence[Any], bits: int
+) -> Expr:
+    """The mass beyond a point whose density is exp(-decay) of the peak's, away from the peak.
+
+    `signed_root` squares to `decay` and is positive above the peak, through which it is smooth.
+    """
+    root = differentiated_as(te.sqrt(decay), select(is_upper, signed_root, -signed_root))
+    inverse = 1 / size
+    distance = differentiated_as(te.sqrt(2 * decay / size), root * te.sqrt(2 * inverse))
     series: list[Any] = [*terms[1:]]
     for m in reversed(range(len(series) - 2)):
         series[m] = inverse * series[m + 2] * (m + 2) + series[m]
     rest = polynomial(select(is_upper, distance, -distance), series)
     rest = rest / ((1 + series[1] * inverse) * te.sqrt(2 * math.pi * size))
-    return te.exp(-decay) * (
-        0.5 * scaled_erfc(te.sqrt(decay), bits) + select(is_upper, rest, -rest)
-    )
+    return te.exp(-decay) * (0.5 * scaled_erfc(root, bits) + select(is_upper, rest, -rest))
 
 
 def _is_near_peak(size: Expr, decay: Expr) -> Expr:
@@ -101,14 +117,20 @@ def _incomplete_gamma(wants_upper: bool, bits: int, a: Expr, x: Expr) -> Expr:
     factor = select(
         is_upper, _upper_fraction(a, x, lengths.fraction), _lower_series(a, x, lengths.series) / a
     )
-    tail = select(is_near, _saddle_tail(a, decay, is_upper, terms, bits), density * factor)
+    root = excess * te.sqrt(a * _curvature(x / a, excess, bits))
+    tail = select(is_near, _saddle_tail(a, decay, root, is_upper, terms, bits), density * factor)
     if wants_upper:
         is_small = (a < 1) & (x <= _FRACTION_FROM)
         value = select(is_upper, tail, select(is_small, _small_upper(a, x, bits), 1 - tail))
     else:
         value = select(is_upper, 1 - tail, at_most(tail, 1))
     is_none, is_all = (x == 0) | (a == math.inf), (a == 0) | (x == math.inf)
-    value = select(is_none, float(wants_upper), select(is_all, float(not wants_upper), value))
+    start = te.power(x, a) * te.exp(-x - positive_log_gamma(a + 1)) * _lower_series(a, x, 3)
+    start = select(a == math.inf, 0, start)
+    none = differentiated_as(
+        constant(a.dtype, int(wants_upper)), 1 - start if wants_upper else start
+    )
+    value = select(is_none, none, select(is_all, float(not wants_upper), value))
     return select((a >= 0) & (x >= 0) & ~(is_none & is_all), value, math.nan)
 
 
@@ -133,6 +155,14 @@ def _beta_fraction(a: Expr, b: Expr, x: Expr, y: Expr, lack: Expr, length: int) 
     return value
 
 
+def _beta_start(a: Expr, b: Expr, x: Expr) -> Expr:
+    """The first terms of the series about x = 0."""
+    scale = positive_log_gamma(a + b) - positive_log_gamma(a + 1) - positive_log_gamma(b)
+    series = 1 + (a + b) / (a + 1) * x * (1 + (a + b + 1) / (a + 2) * x)
+    result: Expr = te.power(x, a) * te.power(1 - x, b) * te.exp(scale) * series
+    return result
+
+
 def _incomplete_beta(bits: int, a: Expr, b: Expr, x: Expr) -> Expr:
     lengths, total, y = _LENGTHS[bits], a + b, 1 - x
     size, lack = a * (b / total), a * y - b * x
@@ -149,9 +179,12 @@ def _incomplete_beta(bits: int, a: Expr, b: Expr, x: Expr) -> Expr:
     pairs = ((b, a), (a, b), (y, x), (x, y), (-lack, lack))
     first, second, left, right, gap = (select(is_upper, *pair) for pair in pairs)
     far = density / _beta_fraction(first, second, left, right, gap, lengths.fraction)
-    near = _saddle_tail(size, decay, is_upper, terms, bits)
+    curvature = _curvature(x * (total / a), -lack / a, bits) / a
+    curvature = curvature + _curvature(y * (total / b), lack / b, bits) / b
+    near = _saddle_tail(size, decay, -lack * te.sqrt(curvature), is_upper, terms, bits)
     tail = at_most(select(is_near, near, select(density == 0, density, far)), 1)
-    value = select((x == 0) | (x == 1), x, select(is_upper, 1 - tail, tail))
+    end = differentiated_as(x, select(x == 0, _beta_start(a, b, x), 1 - _beta_start(b, a, y)))
+    value = select((x == 0) | (x == 1), end, select(is_upper, 1 - tail, tail))
     return select((a > 0) & (b > 0) & (x >= 0) & (x <= 1), value, math.nan)
 
 
