@@ -31,7 +31,8 @@ def _reading(value: Any, which: int) -> Any:
     return value if (both := _readings(value)) is None else both[which]
 
 
-def _is_untyped(value: Any) -> bool:
+def is_untyped(value: Any) -> bool:
+    """Whether it is a float that has yet to meet a typed one."""
     both = _readings(value)
     return isinstance(value, _PYTHON_FLOATS) if both is None else both[0].dtype is not both[1].dtype
 
@@ -39,7 +40,7 @@ def _is_untyped(value: Any) -> bool:
 def _float_bits(value: Any) -> int:
     """The width of a typed float or of a float dtype, and 0 for anything else."""
     dtype = value if isinstance(value, DType) else getattr(value, "dtype", None)
-    if dtype is None or _is_untyped(value):
+    if dtype is None or is_untyped(value):
         return 0
     part = as_dtype(dtype).part
     return part.bits if part.is_float else 0
@@ -77,7 +78,7 @@ def in_one_reading(values: Sequence[Any]) -> list[Any]:
     """Values that belong together. If one is float64, the others follow its reading."""
     if not any(map(_readings, values)) or max(map(_float_bits, values)) < 64:
         return list(values)
-    return [value if _is_untyped(value) else _reading(value, _WIDE) for value in values]
+    return [value if is_untyped(value) else _reading(value, _WIDE) for value in values]
 
 
 def keeping_digits(build: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
@@ -101,7 +102,7 @@ def keeping_digits(build: Callable[Parameters, Result]) -> Callable[Parameters, 
         if bits == 64:
             return read(wide)
         carriers = list(filter(_readings, given))
-        if bits and (not carriers or any(map(_is_untyped, carriers))):
+        if bits and (not carriers or any(map(is_untyped, carriers))):
             return read(narrow)
         return with_readings(read(narrow), read(wide if bits else _widened))
 

@@ -12,6 +12,7 @@ import numpy as np
 from ..ir.dtype import FLOAT32, DType, as_dtype
 from ..ir.errors import ExpressionError, ExpressionValueError
 from ..ir.expr import Address, Call, Const, Expr, IntConst, Load, Reduce, Text, Var
+from ..ir.literals import is_untyped
 from ..ir.operand import Operand
 from ..ir.operators import as_expr, cast
 from ..ir.semantics import INDEX_LIMIT
@@ -149,7 +150,7 @@ def of_dtype(value: Any, dtype: DType, role: str) -> Expr:
     is_convertible = isinstance(expr, Const) and (
         dtype.is_float or bool(cast(expr, dtype.scalar) == expr.value)
     )
-    if is_convertible or expr.dtype is dtype.scalar:
+    if is_convertible or expr.dtype is dtype.scalar or (dtype.is_float and is_untyped(value)):
         return cast(value, dtype)
     if expr.dtype is not dtype:
         raise ExpressionError(

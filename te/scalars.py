@@ -18,15 +18,17 @@ from .checks import element_dtype
 _BFLOAT16_MAX = float.fromhex("0x1.fep127")
 
 
-def const(value: Any, dtype: Any = "int32") -> Expr:
+def const(value: Any, dtype: Any = ...) -> Expr:
     """A constant of `dtype`. With `dtype=None` it is bool, int32 or float32, unless it needs 64
-    bits or is a NumPy scalar.
+    bits or is a NumPy scalar. With none given, a whole number is int32, as in TVM.
     """
     number = value.value if isinstance(value, Const) else value
     if isinstance(number, np.generic | np.ndarray) and number.ndim == 0:
         number = number.item()
     if not isinstance(number, int | float):
         raise ExpressionError(f"a constant must be a number, not {value!r}")
+    if dtype is ...:
+        dtype = "int32" if isinstance(number, int) or number.is_integer() else None
     if dtype is None and type(value) is float:
         return keeping_digits(operators.as_expr)(value)
     if dtype is None:

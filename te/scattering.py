@@ -7,6 +7,7 @@ from typing import Any
 
 from ..ir.errors import ExpressionError
 from ..ir.expr import TRUE, Const, Var
+from ..ir.literals import in_one_reading, is_untyped
 from ..ir.operation import ScatterOp
 from ..ir.operators import as_condition, zero
 from ..ir.tensor import IterVar, Tensor, spatial_axis
@@ -58,15 +59,19 @@ def scatter(
     elements = [register_axis(spatial_axis(f"ax{n}", extent)) for n, extent in extents]
     point, place = [axis.var for axis in axes], [axis.var for axis in elements]
 
-    target = [check_integer(each, f"an index of {owner}") for each in as_list(index(*point))]
+    indices, sent = as_list(index(*point)), _at(value, point, f"the value of {owner}")
+    start = None if init is None else _at(init, place, f"the init of {owner}")
+    chosen = TRUE if where is None else _at(where, point, f"`where` of {owner}")
+    # Beside float64 values, a histogram's bins are found in float64 too.
+    together = in_one_reading([chosen, *indices, *as_list(sent), *as_list(start)])
+    chosen, *indices = together[: 1 + len(indices)]
+    target = [check_integer(each, f"an index of {owner}") for each in indices]
     if len(target) != len(elements):
         raise ExpressionError(
             f"{owner} has {len(elements)} dimensions, but its index has {len(target)}"
         )
-    sent = _at(value, point, f"the value of {owner}")
-    start = None if init is None else _at(init, place, f"the init of {owner}")
     body = as_body(sent, owner)
-    if start is not None and isinstance(sent, int | float):
+    if start is not None and (isinstance(sent, int | float) or is_untyped(sent)):
         first = as_body(start, owner)[0]  # a plain number follows the dtype of the init
         if not isinstance(first, Const) or (first.dtype.is_float or isinstance(sent, int)):
             body = matching(sent, [first.dtype], f"the value of {owner}")
@@ -77,7 +82,7 @@ def scatter(
         initial = matching(start, dtypes, f"the init of {owner}")
     else:
         initial = list(combiner.identity_element if combiner else map(zero, dtypes))
-    condition = TRUE if where is None else as_condition(_at(where, point, f"`where` of {owner}"))
+    condition = as_condition(chosen)
     if condition.dtype.lanes > 1:
         raise ExpressionError(f"`where` of {owner} must be a scalar condition")
     check_scope([*target, *body, condition], point, owner)

@@ -217,3 +217,17 @@ def test_powers_of_integers_wrap_as_numpy_does():
     assert each_element(lambda i, x: x ** (x * 0 - 3), x).tolist() == [0, -1, 0, 0, 0, 0]
     with pytest.raises(tw.ExpressionError, match="negative power"):
         like(x) ** -1
+
+
+def test_literals_keep_their_digits_in_an_init_and_in_a_scatter():
+    A, k = te.placeholder((3,), "float64"), te.reduce_axis((0, 3))
+    a, steps = np.array([1.0, 2.0, 4.0]), np.arange(3) * 0.1
+    results = [
+        te.compute((3,), lambda i: te.max(-A[k], axis=k, init=i * 0.1)),
+        te.compute((3,), lambda i: A[i] * te.const(0.1)),
+        te.scatter((3,), (3,), lambda i: i, A, te.sum, init=lambda i: i * 0.1),
+        te.scatter((3,), (3,), lambda i: i, lambda i: i * 0.1, te.sum, init=A),
+        te.scatter((3,), (3,), lambda i: i, A, where=lambda i: (i + 2) * 0.1 > 0.3),
+    ]
+    wanted = [steps, a * 0.1, a + steps, a + steps, a * ((np.arange(3) + 2) * 0.1 > 0.3)]
+    np.testing.assert_array_equal(tw.compile([A], results)(a), wanted)

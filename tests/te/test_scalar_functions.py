@@ -15,7 +15,8 @@ def test_constants():
     values = [True, 1, 2**31, 0.5, 1e300, np.int64(1), np.float16(1)]
     dtypes = ["bool", "int32", "int64", "float32", "float64", "int64", "float16"]
     assert [tir.const(value).dtype for value in values] == dtypes
-    assert te.const(2.9).value == 2 and te.const(0.1, "float64").value == 0.1
+    assert te.const(2.9, "int32").value == 2 and te.const(0.1, "float64").value == 0.1
+    assert [te.const(value).dtype for value in (2, 2.0, 2.5)] == ["int32", "int32", "float32"]
     assert te.min_value("float16").value == -65504 and te.max_value("uint64").value == 2**64 - 1
     assert te.max_value("bfloat16").value == (2 - 2**-7) * 2.0**127
 
@@ -124,7 +125,7 @@ def test_from_sympy(formula):
     "build,message",
     [
         (lambda: te.const(256, "uint8"), "does not fit"),
-        (lambda: te.const(math.inf), "does not fit"),
+        (lambda: te.const(math.inf, "int32"), "does not fit"),
         (lambda: te.const("1"), "must be a number"),
         (lambda: te.all(), "at least one"),
         (lambda: te.if_then_else(te.var(), 1, 2), "must be bool"),
