@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import warnings
 from functools import partial
 from unittest import mock
 
@@ -111,8 +112,25 @@ def _sizes_to_try(graph, generator):
     yield graph.sizes
     if graph.sizes or not all(node.approximate for node in graph.outputs):
         yield graph.sizes
-    for most in (max, min) if graph.sizes else ():
-        yield {x: int(generator.integers(min(n, most(n, 3)))) + 1 for x, n in graph.sizes.items()}
+    fixed = {each for node in graph.constants for each in node.dimensions if type(each) is not int}
+    free = {var: greatest for var, greatest in graph.sizes.items() if var not in fixed}
+    for most in (max, min) if free else ():
+        drawn = {x: int(generator.integers(min(n, most(n, 3)))) + 1 for x, n in free.items()}
+        yield graph.sizes | drawn
+
+
+def _check_empty(graph, run, constants, generator):
+    """With a size of 0, either side may refuse: there is no greatest element to find, say."""
+    sizes = graph.sizes | {graph.pick(list(graph.sizes)): 0}
+    leaves = {x: sample(x, graph.shape_of(x.tensor, sizes), generator, False) for x in graph.inputs}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            values = evaluate(graph, constants | leaves)
+    except (ValueError, IndexError):
+        return
+    arguments = [_against_a_page(array, True) for array in leaves.values()]
+    with contextlib.suppress(tw.ArgumentError, tw.BoundsError):
+        _check_run(graph, run, values, arguments, f"a run with the sizes {list(sizes.values())}")
 
 
 @np.errstate(all="ignore")
@@ -154,3 +172,5 @@ def check(graph, seed, tuned=False):
             points = sum(max(node.size, node.work) for node in graph.nodes)
             if number == 0 and graph.mode == "compile" and points <= _MOST_INTERPRETED_POINTS:
                 _check_run(graph, interpreted, values, arguments, "the interpreter")
+        if graph.sizes:
+            _check_empty(graph, partial(call, allocates=False), constants, generator)

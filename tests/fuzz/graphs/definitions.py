@@ -5,7 +5,7 @@ import operator
 
 from tilewright import te
 
-__all__ = ["formula", "semiring", "small", "stencil"]
+__all__ = ["formula", "recurrence", "semiring", "small", "stencil"]
 
 
 def small(a):
@@ -48,6 +48,14 @@ def stencil(a, taps, weights, clamps):
         return functools.reduce(operator.add, terms)
 
     return te.compute(a.shape, element, "stencil")
+
+
+def recurrence(a, weight):
+    """Each row is the one before it times `weight`, plus its own row of `a`."""
+    state, factor = te.placeholder(a.shape, a.dtype), te.const(weight, a.dtype)
+    first = te.compute((1, *a.shape[1:]), lambda _, *i: a(0, *i), "first")
+    step = te.compute(a.shape, lambda t, *i: state(t - 1, *i) * factor + a(t, *i), "step")
+    return te.scan(first, step, state, [a])
 
 
 def semiring(a, b, kind):

@@ -91,8 +91,8 @@ def choose(graph, x):
     return graph.add("topi.where({0}, {1}, {2})", [test, *sides], np.where, bound)
 
 
-def cast(graph, x):
-    dtype = graph.dtype()
+def cast(graph, x, dtype=None):
+    dtype = dtype or graph.dtype()
     bound = x.bound * _SLACK if x.is_float else math.inf if x.is_number else 1
     if dtype in EXACT and x.is_number and not x.is_float and graph.chance(0.7):
         text, bound = "formula(lambda x, c: x % c(5), {0})", 5

@@ -144,7 +144,9 @@ class Graph:
         require(all(each is not None for each in dimensions))
         whole = self.chance(0.4) if whole is None else whole
         constant = self.chance(0.4) if constant is None else constant
-        constant &= self.mode == "compile" and all(type(each) is int for each in dimensions)
+        # A constant's shape fixes its symbolic sizes, which then cannot be varied.
+        is_fixed = all(type(each) is int for each in dimensions)
+        constant &= self.mode == "compile" and (is_fixed or self.chance(0.15))
         extents = ", ".join(str(getattr(each, "name", each)) for each in dimensions)
         text = f"te.placeholder([{extents}], {dtype!r}, 't{len(self.nodes)}')"
         return self._node(text, [], bound=3 if whole else math.inf, is_constant=constant, **fields)

@@ -77,6 +77,34 @@ def rearrange(graph, x):
     return graph.add(f"topi.{call}", [x], eval(f"lambda a: np.{call.format('a')}"))
 
 
+def dilate(graph, x):
+    require(x.ndim and x.is_number)
+    steps = [graph.pick([1, 1, 2, 3]) for _ in x.shape]
+
+    def reference(a):
+        result = np.zeros([(n - 1) * k + 1 for n, k in zip(a.shape, steps, strict=True)], a.dtype)
+        result[tuple(slice(None, None, step) for step in steps)] = a
+        return result
+
+    return graph.add(f"topi.nn.dilate({{0}}, {steps})", [x], reference)
+
+
+def triangle(graph, x):
+    require(x.ndim > 1)
+    offset, is_upper = graph.pick([0, 0, 1, -3]), graph.chance(0.5)
+    function = np.triu if is_upper else np.tril
+    text = f"topi.trilu({{0}}, {offset}, {is_upper})"
+    return graph.add(text, [x], lambda a: function(a, offset))
+
+
+def gather(graph, x):
+    n = graph.axis(x, fixed=True)
+    shape = replaced(x.dimensions, n, graph.extent(65))
+    places = graph.leaf(shape, graph.pick(["int32", "int64"]), limits=(0, x.shape[n] - 1))
+    text = f"topi.gather({{0}}, {n}, {{1}})"
+    return graph.add(text, [x, places], lambda a, i: np.take_along_axis(a, i, n), x.bound)
+
+
 def take(graph, x):
     n, mode = graph.axis(x), graph.pick(["clip", "wrap"])
     dtype = graph.pick(["int32", "int32", "int64"])
@@ -90,4 +118,15 @@ def take(graph, x):
     return graph.add(text, [x, picks], reference, x.bound)
 
 
-STEPS = {transpose: 4, reshape: 4, strided_slice: 2, pad: 3, concatenate: 2, rearrange: 2, take: 1}
+STEPS = {
+    transpose: 4,
+    reshape: 4,
+    strided_slice: 2,
+    pad: 3,
+    concatenate: 2,
+    rearrange: 2,
+    dilate: 0.7,
+    triangle: 0.7,
+    gather: 0.5,
+    take: 1,
+}

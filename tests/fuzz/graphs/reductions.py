@@ -1,14 +1,17 @@
 """Steps that reduce: along axes, in products of matrices, in scans and in segments."""
 
+import itertools
 import math
 
 import numpy as np
 
-from .dtypes import ordered, wide
-from .elementwise import binary
+from .dtypes import EXACT, ordered, wide
+from .elementwise import binary, cast
 from .graph import require
 
 _LETTERS = "abcdef"
+_WIDER = {"int8": "int32", "uint8": "int32", "int16": "int32", "float16": "float32",
+          "bfloat16": "float32"}  # fmt: skip
 
 
 def reduce(graph, x):
@@ -103,6 +106,30 @@ def scan(graph, x):
     return graph.add(text, [x], lambda a: np.cumsum(wide(a), n), bound, either_zero=True)
 
 
+def recurrence(graph, x):
+    require(x.ndim and x.is_number and x.shape[0] <= 5000)
+    weight = 0.7 if x.is_float else 3
+
+    def reference(a):
+        rows = itertools.accumulate(a, lambda state, row: state * a.dtype.type(weight) + row)
+        return np.array(list(rows), a.dtype).reshape(a.shape)
+
+    return graph.add(f"recurrence({{0}}, {weight})", [x], reference, math.inf)
+
+
+def widening_product(graph, x):
+    """Narrow operands with a wide sum, as in a quantized layer."""
+    require(x.ndim == 2)
+    if x.dtype not in _WIDER:
+        x = cast(graph, x, graph.pick(list(_WIDER)))
+    dtype = x.dtype if x.is_float else graph.pick([x.dtype, "int8"])
+    y = graph.leaf([graph.extent(129), x.dimension(1)], dtype, whole=True)
+    x = graph.small(x, 3 * x.shape[1], dict.fromkeys(_WIDER, EXACT["float32"]))
+    text = f"topi.nn.dense({{0}}, {{1}}, out_dtype={_WIDER[x.dtype]!r})"
+    bound, work = 3 * x.bound * x.shape[1], 4 * x.size * y.shape[0]
+    return graph.add(text, [x, y], lambda a, b: wide(a) @ wide(b).T, bound, work, either_zero=True)
+
+
 def segment_sum(graph, x):
     require(x.ndim)
     count, x = graph.extent(128), graph.summable(x, x.shape[0])
@@ -117,4 +144,12 @@ def segment_sum(graph, x):
     return graph.add(text, [x, segments], reference, bound, either_zero=True)
 
 
-STEPS = {reduce: 5, contract: 7, semiring: 4, scan: 1, segment_sum: 1}
+STEPS = {
+    reduce: 5,
+    contract: 7,
+    semiring: 4,
+    widening_product: 2,
+    scan: 1,
+    recurrence: 1,
+    segment_sum: 1,
+}

@@ -80,6 +80,12 @@ def convolve(graph, x, window, filters, groups=1, whole=True):
     return graph.add(f"topi.nn.{text}", [x, weights], reference, 3 * depth * x.bound, work, **flags)
 
 
+def upsample(graph, x, window):
+    height, width = window.order[2:]
+    text = f"topi.nn.upsampling({{0}}, 2, 2, {window.layout!r})"
+    return graph.add(text, [x], lambda a: a.repeat(2, height).repeat(2, width))
+
+
 def slide(graph, x):
     if x.ndim == 3:
         x = graph.add("topi.expand_dims({0}, 0)", [x], lambda a: a[None])
@@ -95,6 +101,8 @@ def slide(graph, x):
     require(min(window.positions(x)) > 0)
     if window.dilation == (1, 1) and graph.chance(0.3):
         return max_pool(graph, x, window)
+    if graph.chance(0.15):  # as a decoder does before its convolution
+        x = upsample(graph, x, window)
     channels = x.shape[window.order[1]]
     divisor = graph.pick([each for each in (1, 2, 3, 4, 8) if channels % each == 0])
     groups = graph.pick([1, 1, 1, channels, divisor])
