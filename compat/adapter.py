@@ -23,10 +23,10 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 import numpy as np
 
 from .. import te
-from ..driver.arrays import on_host, view
+from ..driver.arrays import is_array, on_host, view
 from ..driver.evaluate import evaluate
 from ..driver.jit import on_arrays
-from ..driver.tracing import Options, is_array
+from ..driver.tracing import Options
 from ..ir import operators
 from ..ir.dtype import as_dtype
 from ..ir.errors import ArgumentError, Error, ExpressionValueError, user_location

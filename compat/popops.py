@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 
 from .. import te, topi
-from ..driver.arrays import view
+from ..driver.arrays import is_array, view
 from ..driver.compile import compile
 from ..driver.jit import on_arrays
-from ..driver.tracing import Options, is_array, is_number, traced
+from ..driver.tracing import Options, is_number, traced
 from ..ir import operators
 from ..ir.dtype import BFLOAT16, as_dtype
 from ..ir.errors import ArgumentError, user_location
@@ -312,6 +312,6 @@ def output_generated_codelet(function: Callable[..., Any], *operands: Any, fmt: 
     """The source of a kernel for `map` on these arrays or placeholders: "ll" or "asm"."""
     given = [view(x, "an operand") if is_array(x) else x for x in operands]
     known = [x for x in given if not isinstance(x, Operand)]
-    inputs, result = traced(_map, (function, *given), {}, known, _OPTIONS)
+    inputs, result, _ = traced(_map, (function, *given), {}, known, _OPTIONS)
     inputs += [x for x in given if isinstance(x, Tensor | Var)]
     return compile(inputs, result, "llvm").get_source(fmt)

@@ -2,112 +2,56 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Hashable
+from inspect import isfunction
 from typing import Any
 
 import numpy as np
 
 from ..ir.errors import ArgumentError, user_location
-from ..ir.expr import Const
-from ..ir.operand import Operand
 from ..ir.target import as_target, current_target_key
 from ..ir.tensor import Tensor
 from ..runtime.threads import get_num_threads
-from .arrays import QUICK_VIEWS, note_written, view
+from .arrays import QUICK_VIEWS, is_array, note_written
+from .call_keys import PLAIN, Symbolic, add_array, describe
 from .compile import Path
+from .guards.watcher import never
 from .memory_cache import remember
 from .tracing import (
     Call,
     Options,
     beyond_limits,
-    is_array,
     is_number,
+    name_of,
     parameter_names,
-    parts_of,
     trace,
     with_constant_attributes,
 )
 
 __all__ = ["jit"]
 
-_PLAIN = frozenset((int, bool, str, type(None)))
-_SEQUENCES = frozenset((list, tuple))
-_MOST_NESTING = 32
 _MOST_NUMBERS = 64  # of a function's positional arguments, those that may be run-time numbers
-
-
-class _Symbolic(Exception):
-    """An argument is a tensor or an expression, so the call is part of a larger computation."""
-
-
-def _add_array(value: Any, key: list[Any], operands: list[Any]) -> None:
-    operands.append(array := view(value, "an argument"))
-    key += type(value), array.shape, array.dtype
-    if type(array) is not np.ndarray:
-        key.append(array.memory.accelerator)
-
-
-def _describe(value: Any, key: list[Any], operands: list[Any], depth: int = 0) -> Any:
-    """Add to a key that is equal for arguments that trace alike; 1, 1.0 and True do not, nor do
-    0.0 and -0.0. Gives the first array that the value holds."""
-    kind = type(value)
-    if kind in _PLAIN:
-        key += kind, value
-    elif kind is np.ndarray:
-        key += value.shape, value.dtype
-        operands.append(value)
-        return value
-    elif kind is float:
-        key += kind, value or repr(value) if value == value else "nan"
-    elif kind not in _SEQUENCES and is_array(value):
-        _add_array(value, key, operands)
-        return value
-    elif (
-        parts := value if kind in _SEQUENCES else parts_of(value)
-    ) is not None and depth < _MOST_NESTING:
-        key += kind, tuple(value) if kind is dict else len(parts)
-        first = None
-        for part in parts:
-            if type(part) is int:
-                key += int, part
-            elif type(part) is np.ndarray:
-                key += part.shape, part.dtype
-                operands.append(part)
-                first = part if first is None else first
-            elif (found := _describe(part, key, operands, depth + 1)) is not None and first is None:
-                first = found
-        return first
-    elif isinstance(value, Const):
-        key += kind, value.dtype, repr(value.value)
-    elif isinstance(value, Operand):
-        raise _Symbolic
-    elif isinstance(value, Hashable) and parts is None:
-        key += kind, repr(value) if isinstance(value, np.floating) else value
-    else:
-        raise ArgumentError(
-            f"a {kind.__name__} is neither an array nor a hashable constant",
-            "pass arrays, numbers, strings and tuples",
-            user_location(),
-        )
-    return None
+_MOST_TRACES = 8  # for one key, each under a guard of its own
 
 
 def on_arrays(function: Callable[..., Any], options: Options, always: bool) -> Callable[..., Any]:
     """`function`, made to run at once when it is given arrays, or `always` but for tensors."""
-    calls: dict[Hashable, Call] = {}
+    calls: dict[Hashable, list[Call]] = {}  # the latest first
+    kernels: dict[Hashable, Callable[..., None]] = {}
     numbers: set[int | str] = {*options.promoted, *options.converted}
     if numbers:
         names = itertools.islice(parameter_names(function), _MOST_NUMBERS)
         numbers |= {place for place, name in enumerate(names) if name in numbers}
     ndarray = np.ndarray
 
-    @functools.wraps(function)
     def call(*arguments: Any, out: Any = None, **keywords: Any) -> Any:
         key: list[Any] = [*keywords]
         operands: list[Any] = []
         model = kind = None
+        known: Any
         labelled: Any = enumerate(arguments)
         try:
             for label, value in [*labelled, *keywords.items()] if keywords else labelled:
@@ -121,7 +65,7 @@ def on_arrays(function: Callable[..., Any], options: Options, always: bool) -> C
                     key.append(kind)
                     operands.append(value)
                     continue
-                elif kind in _PLAIN:
+                elif kind in PLAIN:
                     key += kind, value
                     continue
                 elif kind in QUICK_VIEWS:
@@ -129,18 +73,18 @@ def on_arrays(function: Callable[..., Any], options: Options, always: bool) -> C
                         operands.append(array := QUICK_VIEWS[kind](value))
                         key += kind, array.shape, array.dtype
                     except (TypeError, RuntimeError):
-                        _describe(value, key, operands)
+                        describe(value, key, operands)
                 else:
-                    value = _describe(value, key, operands)
+                    value = describe(value, key, operands)
                 if model is None:
                     model = value
                 elif type(model) is ndarray and not model.ndim and value is not None:
                     model = value  # a lone number does not decide the kind of the results
-        except _Symbolic:
+        except Symbolic:
             kind = Tensor
         if kind is Tensor:
             if out is not None:
-                reason = f"{function.__name__}: `out` needs arrays for inputs, not tensors"
+                reason = f"{call.__name__}: `out` needs arrays for inputs, not tensors"
                 raise ArgumentError(reason, None, user_location())
             return function(*arguments, **keywords)
         if out is None:
@@ -157,12 +101,18 @@ def on_arrays(function: Callable[..., Any], options: Options, always: bool) -> C
             results = _out_arrays(out, key)
         key += get_num_threads(), current_target_key()
         while True:
-            known = calls.get(whole := tuple(key))
-            if known is None:
+            traces = calls.get(whole := tuple(key))
+            known = traces and traces[0]
+            if not known or ((guard := known.guard) is not None and not guard()):
+                known = traces and _promote_valid(traces)
+            if not known:
                 if plain := with_constant_attributes(function, arguments, keywords, options):
                     return call(*plain[0], out=out, **plain[1])
-                known = trace(function, arguments, keywords, operands, results, model, options)
-                remember(calls, whole, known)
+                known = trace(
+                    function, arguments, keywords, operands, results, model, options, kernels
+                )
+                if known.guard is not never:
+                    remember(calls, whole, [known, *(traces or ())][:_MOST_TRACES])
             if not known.limits or _fit(known, operands, key, call.__name__, options):
                 break
         results = known.run(operands, results)
@@ -175,7 +125,19 @@ def on_arrays(function: Callable[..., Any], options: Options, always: bool) -> C
             results = [convert(x) for convert, x in zip(known.converters, results, strict=True)]
         return tuple(results) if known.several else results[0]
 
-    return call
+    call.__name__ = call.__qualname__ = name_of(function)
+    # The attributes of a callable object change, so they are not copied as a function's are.
+    return functools.update_wrapper(call, function, updated=["__dict__"] * isfunction(function))
+
+
+def _promote_valid(traces: list[Call]) -> Call | None:
+    """An earlier trace whose guard holds, which becomes the first."""
+    first, *others = traces
+    for each in others:
+        if each.guard is None or each.guard():
+            traces[:] = each, first, *(x for x in others if x is not each)
+            return each
+    return None
 
 
 def _fit(call: Call, operands: list[Any], key: list[Any], name: str, options: Options) -> bool:
@@ -197,7 +159,7 @@ def _out_arrays(out: Any, key: list[Any]) -> list[Any]:
         if type(each) not in QUICK_VIEWS and not is_array(each):
             reason = f"out must be an array or a list of them, not a {type(each).__name__}"
             raise ArgumentError(reason, None, user_location())
-        _add_array(each, key, results)
+        add_array(each, key, results)
     return results
 
 
@@ -220,11 +182,20 @@ def jit(
     """Decorate a function of tensors so that it runs on arrays, compiled once for each set of
     shapes and dtypes. Use it as `@jit` or `@jit(target=...)`.
 
-    Arrays become placeholders, also inside lists. Every other argument is a constant of the trace.
+    Arrays become placeholders, also inside lists, dicts and dataclasses. Every other argument is a
+    constant of the trace, as is all that the function reads from outside: a change traces again.
     """
     machine = None if target is None else as_target(target)
     if function is None:
         return lambda function: jit(function, target=machine, records=records, winograd=winograd)
     if not callable(function):
         raise ArgumentError(f"jit needs a function, but got {function!r}", "give `target=` by name")
-    return on_arrays(function, Options(machine, records, winograd), always=True)
+    options = Options(machine, records, winograd)
+    if isinstance(function, functools.partial):
+        arrays: list[Any] = []
+        with contextlib.suppress(Symbolic):
+            describe([function.args, function.keywords], [], arrays)
+        if arrays:  # they are arguments like any others
+            inner = on_arrays(function.func, options, always=True)
+            return functools.partial(inner, *function.args, **function.keywords)
+    return on_arrays(function, options, always=True)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
 import math
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import reduce
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,10 +19,14 @@ from ..ir.operators import cast, common_dtype
 from ..ir.target import Target
 from ..ir.tensor import Tensor
 from ..runtime.device_array import DeviceArray
-from ..runtime.dlpack import is_dlpack
-from .arrays import Shape, allocator, converter, on_host, reshaped_on_device, target_for
+from ..runtime.threads import get_num_threads
+from .arrays import Shape, allocator, converter, is_array, on_host, reshaped_on_device, target_for
 from .compile import Path, compile
-from .complex_arrays import has_complex, real_arrays
+from .complex_arrays import has_complex, real_arrays, real_tensors
+from .containers import container_for
+from .fingerprint import fingerprint
+from .guards.watcher import Watcher
+from .memory_cache import remember
 from .pointwise import pointwise, shape_of
 
 _LARGEST_FLOAT = int(sys.float_info.max)
@@ -52,44 +55,37 @@ class Call(NamedTuple):
     limits: list[tuple[int, int, int]]  # of the integer operands: place, least, greatest
     floats: list[int]  # the places of integer operands that the kernel takes as floats
     converters: list[Callable[[Any], Any]]  # of each new result, to the kind of the first array
+    guard: Callable[[], bool] | None  # whether all that the trace read is as it was
+
+
+_ANY_ARGUMENTS = inspect.signature(lambda *arguments, **keywords: None)
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    if isinstance(function, partial):
+        return name_of(function.func)
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except ValueError:  # some built-in functions have none
+        return _ANY_ARGUMENTS
 
 
 def parameter_names(function: Callable[..., Any]) -> Iterator[str]:
     """The name of each positional argument. Those that `*name` takes share it."""
-    for each in inspect.signature(function).parameters.values():
+    for each in _signature(function).parameters.values():
         while each.kind is each.VAR_POSITIONAL:
             yield each.name
         if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD):
             yield each.name
 
 
-def is_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray) or is_dlpack(value)
-
-
 def is_number(value: Any) -> bool:
     is_other = isinstance(value, str | bytes | np.complexfloating)
     return isinstance(value, int | float | np.generic) and not is_other
-
-
-def parts_of(value: Any) -> Sequence[Any] | None:
-    """What a container holds, if arrays may be among that."""
-    if isinstance(value, list | tuple):
-        return value
-    if isinstance(value, dict):
-        return list(value.values())
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return [getattr(value, field.name) for field in dataclasses.fields(value)]
-    return None
-
-
-def _with_parts(value: Any, parts: list[Any]) -> Any:
-    if isinstance(value, list | tuple):
-        return value._make(parts) if hasattr(value, "_make") else type(value)(parts)
-    if isinstance(value, dict):
-        return dict(zip(value, parts, strict=True))
-    names = [field.name for field in dataclasses.fields(value)]
-    return dataclasses.replace(value, **dict(zip(names, parts, strict=True)))
 
 
 def _form(array: Any) -> tuple[Shape, DType]:
@@ -114,23 +110,28 @@ def traced(
     keywords: Mapping[str, Any],
     operands: Sequence[Any],
     options: Options,
-) -> tuple[list[Tensor | Var], Any]:
-    """The inputs, in the order of the operands, and what the function makes of them."""
+) -> tuple[list[Tensor | Var], Any, Callable[[], bool] | None]:
+    """The inputs, in the order of the operands; what the function makes of them; and a guard."""
     try:
-        inspect.signature(function).bind(*arguments, **keywords)
+        _signature(function).bind(*arguments, **keywords)
     except TypeError as error:
-        raise ArgumentError(f"{function.__name__}: {error}", None, user_location()) from None
+        raise ArgumentError(f"{name_of(function)}: {error}", None, user_location()) from None
     named = [*zip(parameter_names(function), arguments, strict=False), *keywords.items()]
     inputs: list[Any] = []
     numbers: dict[int, tuple[int, Any]] = {}
+    given: list[Any] = [function]  # what the function gets that its arguments' key does not cover
 
-    def stand_in(name: str, value: Any) -> Any:
+    def stand_in(name: str, value: Any, within: tuple[int, ...] = ()) -> Any:
         if is_array(value):
             inputs.append(te.placeholder(*_form(operands[len(inputs)]), name))
             return inputs[-1]
-        parts, count = parts_of(value) or (), len(inputs)
-        new = [stand_in(f"{name}[{n}]", part) for n, part in enumerate(parts)]
-        return value if len(inputs) == count else _with_parts(value, new)
+        if (container := container_for(type(value))) is None or id(value) in within:
+            given.append(value)
+            return value
+        (_, keys, parts), count, inner = container.parts(value), len(inputs), (*within, id(value))
+        given.extend((type(value), *keys))
+        new = [stand_in(f"{name}[{n}]", part, inner) for n, part in enumerate(parts)]
+        return value if len(inputs) == count else container.rebuilt(value, new)
 
     values: list[Any] = []
     for name, value in named:
@@ -150,7 +151,9 @@ def traced(
             if type(value) is complex and name in options.promoted:
                 values[position] = cast(value, COMPLEX128)  # NumPy's choice beside integers
     by_name = dict(zip(keywords, values[len(arguments) :], strict=True))
-    return inputs, function(*values[: len(arguments)], **by_name)
+    watcher = Watcher()
+    results = watcher.run(lambda: function(*values[: len(arguments)], **by_name), given)
+    return inputs, results, watcher.guard()
 
 
 def with_constant_attributes(
@@ -204,16 +207,20 @@ def trace(
     out: Sequence[Any] | None,
     model: Any,
     options: Options,
+    kernels: dict[Hashable, Callable[..., None]],
 ) -> Call:
-    """`operands` are views of the arrays among the arguments, and the run-time numbers."""
-    name = function.__name__
+    """`operands` are views of the arrays among the arguments, and the run-time numbers.
+
+    `kernels` holds those of the function's earlier traces, since a new one may come to the same.
+    """
+    name = name_of(function)
     arrays = [each for each in (*operands, *(out or ())) if not is_number(each)]
     places = {str(x.device) if isinstance(x, DeviceArray) else "the CPU" for x in arrays}
     if len(places) > 1:
         reason = f"{name}: the arrays are on {' and '.join(sorted(places))}"
         raise ArgumentError(reason, "copy them to one device", user_location())
     beside = arrays[0] if arrays else None
-    inputs, results = traced(function, arguments, keywords, operands, options)
+    inputs, results, guard = traced(function, arguments, keywords, operands, options)
     several = isinstance(results, list | tuple)
     outputs = [_as_tensor(name, each) for each in (results if several else [results])]
     if out is not None:
@@ -232,10 +239,7 @@ def trace(
     is_shared = options.any_shape and outputs and is_real
     general = pointwise(inputs, outputs, target) if is_shared else None
     if general is None:
-        kernel = compile(
-            inputs, outputs, target, records=options.records, winograd=options.winograd
-        )
-        entry = kernel.module.entry_func
+        entry = _entry(inputs, outputs, target, options, kernels)
         tensors = [*inputs, *outputs]
         run = _runner(entry if is_real else lambda *x: entry(*real_arrays(tensors, x)), makers)
     else:
@@ -243,7 +247,24 @@ def trace(
         changes = [(n, x) for n, x in enumerate(general.shapes) if x not in (None, given[n])]
         run = _reshaping_runner(general.run, makers, changes, beside)
     converters = [converter(model, x.dtype, isinstance(beside, DeviceArray)) for x in outputs]
-    return Call(run, several, limits, floats, converters)
+    return Call(run, several, limits, floats, converters, guard)
+
+
+def _entry(
+    inputs: Sequence[Tensor | Var],
+    outputs: Sequence[Tensor],
+    target: Target,
+    options: Options,
+    kernels: dict[Hashable, Callable[..., None]],
+) -> Callable[..., None]:
+    given, results = real_tensors(inputs), real_tensors(outputs)
+    key = fingerprint([x.op for x in results], [given, results], True), target, get_num_threads()
+    if (known := kernels.get(key)) is not None:
+        return known
+    kernel = compile(inputs, outputs, target, records=options.records, winograd=options.winograd)
+    entry: Callable[..., None] = kernel.module.entry_func
+    remember(kernels, key, entry)
+    return entry
 
 
 def _runner(entry: Callable[..., None], makers: Sequence[Callable[[], Any]]) -> Run:

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from ..driver.tracing import is_array
+from ..driver.arrays import is_array
 from ..ir.errors import ExpressionError
 from ..ir.expr import Expr
 from ..ir.requirements import requiring
