@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -25,6 +26,14 @@ def _reflected(name: str) -> Callable[[Operand, Any], Expr]:
     return method
 
 
+@functools.cache
+def _overloaded() -> Callable[[str, Sequence[Any]], Expr]:
+    # Imported late: `operators` builds the nodes that derive from `Operand`.
+    from .operators import overloaded
+
+    return overloaded
+
+
 class Operand:
     """An expression, an axis or a partly indexed tensor."""
 
@@ -36,10 +45,7 @@ class Operand:
         raise NotImplementedError
 
     def _operate(self, name: str, *operands: Any) -> Expr:
-        # Imported late: `operators` builds the nodes that derive from this class.
-        from .operators import overloaded
-
-        return overloaded(name, operands)
+        return _overloaded()(name, operands)
 
     __add__, __radd__ = _forward("add"), _reflected("add")
     __sub__, __rsub__ = _forward("sub"), _reflected("sub")

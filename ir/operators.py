@@ -155,7 +155,10 @@ def binary(operator: str, left: Any, right: Any) -> Expr:
 def _binary(operator: str, left: Any, right: Any) -> Expr:
     if is_complex(left, right):
         return _complex.binary(operator, left, right)  # type: ignore[no-any-return]
-    first, second = promote(left, right)
+    return _of_one_dtype(operator, *promote(left, right))
+
+
+def _of_one_dtype(operator: str, first: Expr, second: Expr) -> Expr:
     dtype = first.dtype
     if dtype.kind == "handle":
         raise ExpressionError(f"an address or a string cannot be an operand of {operator}")
@@ -262,8 +265,20 @@ def zero(dtype: DType) -> Expr:
     return constant(dtype, 0)
 
 
+def _as_index(value: Any) -> Expr | None:
+    if type(value) is int:
+        return Const(INDEX, value) if value.bit_length() < 64 else None
+    is_index = isinstance(value, Expr) and value.dtype is INDEX and value.readings is None
+    return value if is_index else None
+
+
 def overloaded(operator: str, values: Sequence[Any]) -> Expr:
     """What a Python operator does. An operand that we do not know gets its own turn."""
+    if len(values) == 2 and operator != "pow" and operator != "div":
+        # Most of the compiler's own arithmetic is on indices, which need no promotion.
+        first, second = map(_as_index, values)
+        if first is not None and second is not None:
+            return _of_one_dtype(operator, first, second)
     values = list(map(_scalar, values))
     for value in values:
         known = isinstance(value, (Operand, complex, *_LITERALS))

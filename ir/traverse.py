@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import is_
 
 from .expr import Expr, Var
@@ -14,19 +14,22 @@ def post_order(roots: Iterable[Expr], descend: Descend | None = None) -> list[Ex
     """Each node once, operands first and left to right. `descend` may make a node a leaf."""
     order: list[Expr] = []
     seen: set[int] = set()
-    stack: list[tuple[Expr, bool]] = [(root, False) for root in roots][::-1]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            order.append(node)
-        elif id(node) not in seen:
-            seen.add(id(node))
-            if node.operands and (descend is None or descend(node)):
-                stack.append((node, True))
-                stack.extend([(operand, False) for operand in reversed(node.operands)])
-            else:
+    stack: list[tuple[Expr, Iterator[Expr]]] = []
+    waiting = iter(list(roots))  # `seen` holds ids, so the roots must stay alive
+    while True:
+        for node in waiting:
+            if id(node) not in seen:
+                seen.add(id(node))
+                if node.operands and (descend is None or descend(node)):
+                    stack.append((node, waiting))
+                    waiting = iter(node.operands)
+                    break
                 order.append(node)
-    return order
+        else:
+            if not stack:
+                return order
+            node, waiting = stack.pop()
+            order.append(node)
 
 
 def rebuild(node: Expr, operands: Sequence[Expr]) -> Expr:

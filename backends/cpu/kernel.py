@@ -248,7 +248,8 @@ class _Frame(Emitter):
         # A short body stays free of calls: the count is made after each strip of iterations.
         scale = steps.bit_length() - 1
         with ExitStack() as strips:
-            if not (self._loop_depth and work.is_row(loop)):
+            # LLVM takes half as long again over a loop in strips.
+            if not (work.is_row(loop) if self._loop_depth else work.is_stream(loop)):
                 start, stop = strips.enter_context(builder.strips(start, stop, PERIOD >> scale))
             with builder.repeat(start, stop, hint) as counter:
                 yield counter

@@ -12,7 +12,7 @@ from math import inf
 from ...ir.arith.affine import affine
 from ...ir.arith.analyzer import Analyzer
 from ...ir.dtype import INDEX
-from ...ir.expr import Call, Const, Expr, Load, operator_of
+from ...ir.expr import TRUE, Call, Const, Expr, Load, operator_of
 from ...ir.statement import Bind, For, Statement, Store, While, all_expressions, walk
 from ...ir.traverse import memory_nodes, post_order
 
@@ -24,6 +24,8 @@ SMALL = PERIOD >> 6
 _CALL = 1 << 12
 _LAUNCH = PERIOD >> 3
 _LIGHT_BODY = 128
+_STREAMING_BODY = 16
+_CHOICES = frozenset(("if_then_else", "select"))
 _LINEAR = frozenset(("add", "sub", "neg", "mul", "ramp", "broadcast"))
 
 
@@ -86,11 +88,26 @@ class Work:
         """
         if trip_count(loop) is not None or self[loop.body] > _LIGHT_BODY:
             return False
-        accesses: list[Load | Store] = [x for x in walk(loop.body) if isinstance(x, Store)]
-        accesses += [x for x in memory_nodes(all_expressions(loop.body)) if isinstance(x, Load)]
-        indices = (index for access in accesses for index in access.indices)
+        indices = (index for access in _accesses(loop) for index in access.indices)
         terms = post_order(indices, lambda node: operator_of(node) in _LINEAR)
         return any(term is loop.var for term in terms)
+
+    def is_stream(self, loop: For) -> bool:
+        """Whether a row takes the time of one pass over its arrays: it has no gather, and no guard
+        that would let it run past their ends."""
+        body = loop.body
+        if self[body] > _STREAMING_BODY or not isinstance(body, Store) or not self.is_row(loop):
+            return False
+        operators = map(operator_of, post_order(body.expressions()))
+        return _CHOICES.isdisjoint(operators) and all(
+            access.mask is TRUE and not any(index.reads_memory for index in access.indices)
+            for access in _accesses(loop)
+        )
+
+
+def _accesses(loop: For) -> list[Load | Store]:
+    stores = [x for x in walk(loop.body) if isinstance(x, Store)]
+    return [*stores, *(x for x in memory_nodes(all_expressions(loop.body)) if isinstance(x, Load))]
 
 
 def _most_trips(loop: For, around: tuple[For | Bind, ...]) -> float:

@@ -252,13 +252,21 @@ class Builder:
     @contextmanager
     def strips(self, start: str, stop: str, length: int) -> Iterator[tuple[str, str]]:
         """A loop over the pieces of a range that is not empty, giving the ends of each."""
-        span = self.let(f"sub nsw i64 {stop}, {start}")
-        count = self.let(f"udiv i64 {self.let(f'add i64 {span}, {length - 1}')}, {length}")
-        with self.repeat("0", count, LOOP_AS_WRITTEN) as strip:
-            offset = self.let(f"mul nuw nsw i64 {strip}, {length}")
-            first = self.let(f"add nsw i64 {start}, {offset}")
-            end = self.let(f"add nsw i64 {first}, {length}")
-            yield first, self.call("i64", "llvm.smin.i64", ("i64", end), ("i64", stop))
+        head, latch, end = self.name("strip"), self.name("latch"), self.name("end")
+        following, before = f"%{self.name()}", self.block
+        self.do(f"br label %{head}")
+        self.start(head)
+        # Each piece starts where the last one ended, which LLVM analyses faster than a multiple.
+        first = self.let(f"phi i64 [{start}, %{before}], [{following}, %{latch}]")
+        left = self.let(f"sub nsw i64 {stop}, {first}")
+        size = self.call("i64", "llvm.smin.i64", ("i64", left), ("i64", str(length)))
+        self.do(f"{following} = add nsw i64 {first}, {size}")
+        yield first, following
+        self.do(f"br label %{latch}")
+        self.start(latch)
+        more = self.let(f"icmp slt i64 {following}, {stop}")
+        self.do(f"br i1 {more}, label %{head}, label %{end}{LOOP_AS_WRITTEN}")
+        self.start(end)
 
 
 # Suffixes for branches and stores, and the metadata that every module therefore ends with.

@@ -68,6 +68,14 @@ def rows_of_unknown_length():
     return lambda: module(np.ones(5, "float32"), FOREVER, np.zeros(4, "float32"))
 
 
+def guarded_row():
+    n, count = te.var("n"), te.var("count", "int64")
+    A, k = te.placeholder((n,)), te.reduce_axis((0, count))
+    B = te.compute((), lambda: te.sum(te.if_then_else(k < n, A[k], 0.1), axis=k))
+    module = tw.build(te.create_schedule(B.op), [A, count, B])
+    return lambda: module(np.ones(5, "float32"), FOREVER, np.zeros((), "float32"))
+
+
 def bounds_from_data():
     ends = te.placeholder((3,), "int64")
 
@@ -121,6 +129,7 @@ def repeated_for_timing():
         one_long_loop,
         many_short_loops,
         rows_of_unknown_length,
+        guarded_row,
         bounds_from_data,
         parallel_loop_in_a_serial_one,
         endless_while,
