@@ -18,6 +18,7 @@ from ..ir.complex_value import ComplexValue
 from ..ir.dtype import FLOAT64, INT64, DType
 from ..ir.expr import Expr, Var
 from ..ir.tensor import Tensor
+from ..te.fitted import with_fused_products
 from .stages import picked, stage
 from .utils import unravel_index
 
@@ -112,14 +113,13 @@ def _pass(read: Callable[..., Expr], shape: Sequence[Any], dtype: DType) -> Tens
     def element(i: list[Var]) -> Expr:
         row, part, p, k, *digits = i
         places = [q * rest + p for q in range(radix)]
-        results = _butterfly(
-            [ComplexValue(*(read(row, x, j, *digits) for x in (0, 1))) for j in places]
-        )
+        samples = [ComplexValue(*(read(row, x, j, *digits) for x in (0, 1))) for j in places]
+        results = _butterfly(samples)
         if turn is not None:
             results[1:] = [value * turn(n, p) for n, value in enumerate(results[1:])]
-        return picked(
-            part, [picked(k, [x.real for x in results]), picked(k, [x.imag for x in results])]
-        )
+        parts = [picked(k, [x.real for x in results]), picked(k, [x.imag for x in results])]
+        given = [each for x in samples for each in (x.real, x.imag)]
+        return with_fused_products(picked(part, parts), given)
 
     return stage(shape, element, "dft_pass")
 

@@ -42,7 +42,10 @@ _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
 def package_of(module: Any) -> str:
-    return module.partition(".")[0] if isinstance(module, str) else ""
+    if not isinstance(module, str):
+        return ""
+    # `namedtuple` runs the code that it generates under such a name.
+    return "collections" if module.startswith("namedtuple_") else module.partition(".")[0]
 
 
 def is_trusted(module: Any) -> bool:

@@ -14,6 +14,7 @@ from ...ir.errors import ExpressionError
 from ...ir.expr import Expr
 from ...ir.operators import select
 from ...ir.tensor import Tensor
+from ...te.fitted import with_fused_products
 from ..stages import elementwise, widened
 
 
@@ -32,7 +33,12 @@ def float_dtype(name: str, operands: Sequence[Any]) -> Any:
 def of_one(name: str, formula: Callable[[Expr], Expr], x: Any) -> Any:
     """`formula` of each element. 16-bit floats are computed in float32."""
     dtype = float_dtype(name, [x])
-    return elementwise(name, lambda v: formula(widened(operators.cast(v, dtype))).astype(dtype), x)
+
+    def element(value: Any) -> Expr:
+        wide = widened(operators.cast(value, dtype))
+        return with_fused_products(formula(wide), [wide]).astype(dtype)
+
+    return elementwise(name, element, x)
 
 
 def in_double(name: str, formula: Callable[..., Expr], *operands: Any) -> Any:
@@ -41,7 +47,8 @@ def in_double(name: str, formula: Callable[..., Expr], *operands: Any) -> Any:
 
     def element(*values: Any) -> Expr:
         wide = [operators.cast(each, FLOAT64) for each in values]
-        return formula(max(dtype.bits, FLOAT32.bits), *wide).astype(dtype)
+        value = formula(max(dtype.bits, FLOAT32.bits), *wide)
+        return with_fused_products(value, wide).astype(dtype)
 
     return elementwise(name, element, *operands)
 
