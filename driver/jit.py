@@ -156,10 +156,14 @@ def _out_arrays(out: Any, key: list[Any]) -> list[Any]:
     results: list[Any] = []
     key.append("out")
     for each in out if isinstance(out, (list, tuple)) else (out,):
-        if type(each) not in QUICK_VIEWS and not is_array(each):
+        if type(each) is np.ndarray:
+            key += each.shape, each.dtype
+            results.append(each)
+        elif type(each) in QUICK_VIEWS or is_array(each):
+            add_array(each, key, results)
+        else:
             reason = f"out must be an array or a list of them, not a {type(each).__name__}"
             raise ArgumentError(reason, None, user_location())
-        add_array(each, key, results)
     return results
 
 
@@ -168,7 +172,8 @@ def _written(out: Any, several: bool) -> Any:
         note_written(out)
         return (out,) if several else out
     for each in out:
-        note_written(each)
+        if type(each) is not np.ndarray:
+            note_written(each)
     return tuple(out) if several else out[0]
 
 

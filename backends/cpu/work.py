@@ -124,6 +124,12 @@ def _most_trips(loop: For, around: tuple[For | Bind, ...]) -> float:
             analyzer = analyzer.with_range(each.var, each.start, each.stop)
         else:
             analyzer = analyzer.with_range(each.var, each.value, _successor(each.value))
+    if operator_of(loop.start) == operator_of(loop.stop) == "floordiv":
+        # The loop over a last, partial vector: `range(n // 8, (n + 7) // 8)`.
+        (first, divisor), (last, other) = loop.start.operands, loop.stop.operands
+        span = affine(last) - affine(first)
+        if divisor is other and isinstance(divisor, Const) and divisor.value > 0:
+            return analyzer.prover.bounds(span)[1] / int(divisor.value) + 1
     trips = affine(loop.stop) - affine(loop.start)
     # The start may cancel against one side, as in `range(8 * i, min(8 * i + 8, n))`.
     forms = [trips] + [

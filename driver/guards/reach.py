@@ -337,7 +337,12 @@ class Reach:
 
     def _escape_callables(self, values: Iterable[Any]) -> None:
         """A library's object or closure may hold the user's functions, as `jit`'s own does."""
-        self._escape_all(x for x in values if callable(x) and not issubclass(type(x), type))
+        for value in values:
+            is_fixed = type(value) is functools.partial and not value.keywords
+            if is_fixed and ATOMS.issuperset(map(type, value.args)):
+                value = value.func  # as in many operators, whose calls then need no guard
+            if callable(value) and not issubclass(type(value), type):
+                self._escape(value)
 
     def _open_function(self, function: FunctionType) -> None:
         cells = [self.state.cell(each) for each in function.__closure__ or ()]

@@ -98,6 +98,8 @@ def operation_count(exprs: Sequence[Expr]) -> int:
                 count += node.operator in _DIVISIONS
             elif node.operator in APPROXIMATE:
                 count += 16
+            elif node.operator in ("fma", "fmuladd"):
+                count += 2  # the rules' thresholds count a product and a sum apart
             else:
                 count += 6 if node.operator in _DIVISIONS else 1
     return count
