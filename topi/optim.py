@@ -56,7 +56,8 @@ def _step(name: str, rule: Callable[..., Any], tensors: dict[str, Tensor], **set
 
 
 def _averaged(old: Expr, new: Expr, decay: Expr) -> Expr:
-    return old + (new - old) * (1 - decay)
+    result: Expr = te.fma(new - old, 1 - decay, old)
+    return result
 
 
 def _shrunk(value: Expr, amount: Expr) -> Expr:

@@ -239,17 +239,18 @@ class _Frame(Emitter):
         """The loop, giving its counter, and counting its steps if it may run for long."""
         builder, work = self.builder, self.kernel.work
         steps = work.of_iteration(loop)
-        if not self._counts or work[loop.body] >= SMALL:
+        # LLVM takes half as long again over a loop in strips, which one pass does not repay.
+        counts = self._counts and (self._loop_depth or not work.is_stream(loop))
+        if not counts or work[loop.body] >= SMALL:
             with builder.repeat(start, stop, hint) as counter:
                 yield counter
-                if self._counts:
+                if counts:
                     self.context.count(str(steps))
             return
         # A short body stays free of calls: the count is made after each strip of iterations.
         scale = steps.bit_length() - 1
         with ExitStack() as strips:
-            # LLVM takes half as long again over a loop in strips.
-            if not (work.is_row(loop) if self._loop_depth else work.is_stream(loop)):
+            if not (self._loop_depth and work.is_row(loop)):
                 start, stop = strips.enter_context(builder.strips(start, stop, PERIOD >> scale))
             with builder.repeat(start, stop, hint) as counter:
                 yield counter
