@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
+from operator import add, mul, sub
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ _INTEGERS_ONLY = {
     "shl": "<<", "shr": ">>", "and": "&", "or": "|", "xor": "^",
 }  # fmt: skip
 _ON_BOOLS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
+_ON_INDICES = {"add": add, "sub": sub, "mul": mul}  # much quicker than through NumPy
 _RIGHT_IDENTITY = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1, "truncdiv": 1, "shl": 0, "shr": 0}
 
 
@@ -72,11 +74,14 @@ def fold(expr: Expr) -> Expr:
     """The value of a lane-wise operator on constants; any other expression is returned as is."""
     if type(expr) is not Apply or expr.dtype.lanes > 1:
         return expr
-    values = []
-    for operand in expr.operands:
-        if not isinstance(operand, Const):
-            return expr
-        values.append(np.asarray(operand.value, operand.dtype.numpy))
+    constants = [operand for operand in expr.operands if isinstance(operand, Const)]
+    if len(constants) < len(expr.operands):
+        return expr
+    if expr.dtype is INDEX and (exact := _ON_INDICES.get(expr.operator)):
+        number = exact(*(each.value for each in constants))
+        if abs(number) < 1 << 63:
+            return Const(INDEX, number)
+    values = [np.asarray(each.value, each.dtype.numpy) for each in constants]
     result = evaluate_operator(expr.operator, expr.dtype, *values).item()
     if expr.operator == "reinterpret" and result != result:
         return expr  # a constant would lose the payload of the NaN

@@ -228,7 +228,10 @@ class _Frame(Emitter):
         with self._counted(loop, start, stop, hint) as counter, self.scope():
             self._loop_depth += 1
             self.define(loop.var, counter)
+            counts = self._counts
+            self._counts = counts and self.kernel.work[loop.body] > PERIOD
             self.statement(loop.body)
+            self._counts = counts
             self._loop_depth -= 1
         self.written = written
         for buffer in hoisted:

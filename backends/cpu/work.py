@@ -49,7 +49,7 @@ class Work:
 
     def _measure(self, statement: Statement, around: tuple[For | Bind, ...]) -> float:
         nodes = post_order(statement.expressions())
-        total: float = 1 + sum(_CALL if isinstance(node, Call) else 1 for node in nodes)
+        total: float = 1 + len(nodes) + _CALL * list(map(type, nodes)).count(Call)
         self._own[statement] = int(total)
         if isinstance(statement, For):
             body = self._measure(statement.body, (*around, statement))
@@ -68,7 +68,8 @@ class Work:
 
     def of_iteration(self, loop: For | While) -> int:
         """The steps of one iteration, without those of inner loops that count their own."""
-        return self._own[loop] + self._uncounted(loop.body)
+        is_whole = isinstance(loop, For) and self[loop.body] <= PERIOD
+        return self._own[loop] + (int(self[loop.body]) if is_whole else self._uncounted(loop.body))
 
     def _uncounted(self, statement: Statement) -> int:
         if self[statement] < SMALL:
