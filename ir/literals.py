@@ -16,6 +16,7 @@ from typing import Any, ParamSpec, TypeVar
 from .dtype import FLOAT64, DType, as_dtype
 from .expr import Apply, Const, TensorLoad
 from .operand import Operand
+from .stated import Stated
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -64,7 +65,7 @@ def with_readings(narrow: Any, wide: Any) -> Any:
     is_decided = isinstance(narrow, Const) and isinstance(wide, Const) and not dtype.is_float
     if is_decided or _float_bits(narrow) == 64:
         return wide
-    if not (isinstance(narrow, Apply | Const | TensorLoad) or dtype.is_complex):
+    if not (isinstance(narrow, Apply | Const | Stated | TensorLoad) or dtype.is_complex):
         return narrow  # a copy of a variable would be another variable
     both: Any = object.__new__(type(narrow))
     for base in type(narrow).__mro__[:-1]:

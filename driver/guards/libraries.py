@@ -8,7 +8,7 @@ from types import BuiltinFunctionType
 from typing import Any
 
 # These compute from their arguments alone, and may call the user's functions.
-PURE = frozenset(("tilewright", "numpy", "ml_dtypes", "enum"))
+PURE = frozenset(("tilewright", "numpy", "ml_dtypes", "enum", "copy"))
 # Nothing that these read reaches a value, nor does anything that they call.
 UNRELATED = frozenset((
     "importlib", "_frozen_importlib", "_frozen_importlib_external", "logging", "warnings", "re",

@@ -93,6 +93,7 @@ def test_no_operator_becomes_a_library_call(target):
     assembly = source_text([program("float32", 16)[0]], target, "asm")
     lines = [line.split() for line in assembly.splitlines() if line.strip()]
     called = {words[1] for words in lines if words[0] in ("callq", "bl")}
+    called = {name for name in called if not name.startswith("*(")}  # the runtime's poll
     assert len(called) == 1 and called.pop().startswith("tw.body")
 
 

@@ -162,6 +162,10 @@ CHANGES = {
         "f = lambda x: x * dataclasses.asdict(b)['g']",
         "b.g = 5.0",
     ),
+    "copy": (
+        "import copy; b = Box(g=[2.0]); f = lambda x: x * copy.deepcopy(b).g[0]",
+        "b.g[0] = 5.0",
+    ),
     "missing attribute": (
         "b = Box()\ndef f(x):\n try: return x * b.g\n except AttributeError: return x * 2.0",
         "b.g = 5.0",

@@ -91,6 +91,7 @@ def test_machine_code_calls_no_library(options, dtype, lanes):
     function = expand_math(elementwise(everything, [dtype] * 2, lanes), target)
     assembly = source_text([function], target, "asm")
     callees = set(re.findall(r"^\s*(?:callq?|bl)\s+(\S+)", assembly, re.M))
+    callees = {name for name in callees if not name.startswith("*(")}  # the runtime's poll
     assert [name for name in callees if f"\n{name}:" not in assembly] == []
 
 

@@ -68,6 +68,7 @@ class Parameter(Foreign):
     """What PyTorch's tensors refuse to export, and their version counter."""
 
     requires_grad = is_cuda = True
+    __torch_dispatch__ = None
     device, current_device, is_neg = "cuda:0", "cuda:1", staticmethod(lambda: False)
 
     def __init__(self, *arguments):

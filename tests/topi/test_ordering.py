@@ -68,5 +68,5 @@ def test_a_symbolic_k_and_a_64_bit_extent():
     function = tw.evaluate([X, k], topi.topk(X, k, ret_type="indices"))
     x = rows_of("float32", 9)[0]
     assert_array_equal(function(x, 4), top(x, 4, 0, False)[1])
-    with pytest.raises(tw.BoundsError):
+    with pytest.raises(tw.ArgumentError, match="k = 10, n = 9"):
         function(x, 10)
