@@ -190,7 +190,7 @@ class _Frame(Emitter):
         else:
             start, stop = self.values([loop.start, loop.stop])
             self._iterate(loop, start, stop, count)
-        if counts and not counts_itself and work[loop] >= SMALL and loop is not work.last:
+        if counts and not counts_itself and work[loop] >= SMALL:
             self.context.count(str(work.of_whole(loop)))
         self._counts = counts
 

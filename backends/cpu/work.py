@@ -13,7 +13,7 @@ from ...ir.arith.affine import affine
 from ...ir.arith.analyzer import Analyzer
 from ...ir.dtype import INDEX
 from ...ir.expr import TRUE, Call, Const, Expr, Load, operator_of
-from ...ir.statement import Bind, Block, For, Statement, Store, While, all_expressions, walk
+from ...ir.statement import Bind, For, Statement, Store, While, all_expressions, walk
 from ...ir.traverse import memory_nodes, post_order
 
 # From about 50 microseconds of vector arithmetic to 0.1 s of reads that all miss the cache.
@@ -42,9 +42,6 @@ class Work:
         self._own: dict[Statement, int] = {}
         self._total: dict[Statement, float] = {}
         self._measure(body, ())
-        self.last = body  # after which there is nothing left to stop
-        while isinstance(self.last, Block) and self.last.statements:
-            self.last = self.last.statements[-1]
 
     def __getitem__(self, statement: Statement) -> float:
         """Infinite if no bound is known."""
