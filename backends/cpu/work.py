@@ -16,8 +16,8 @@ from ...ir.expr import TRUE, Call, Const, Expr, Load, operator_of
 from ...ir.statement import Bind, For, Statement, Store, While, all_expressions, walk
 from ...ir.traverse import memory_nodes, post_order
 
-# From about 50 microseconds of vector arithmetic to 0.1 s of reads that all miss the cache.
-PERIOD = 1 << 22
+# From about 100 microseconds of vector arithmetic to 0.2 s of reads that all miss the cache.
+PERIOD = 1 << 23
 # A loop of fewer steps is counted by the loop around it.
 SMALL = PERIOD >> 6
 # What an external function or a parallel loop is taken to cost, when nothing says.

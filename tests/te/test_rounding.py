@@ -100,3 +100,12 @@ def test_fma_at_the_ends_of_the_range(target):
     got = run(fused, target, a, b, c)
     np.testing.assert_array_equal(got, np.float32([3e38, np.inf, np.nan, 0]))
     assert np.signbit(got[3])
+
+
+@pytest.mark.parametrize("name", ["j0", "k0e", "digamma", "lgamma"])
+def test_a_special_function_does_not_fuse_the_product_that_it_is_given(name):
+    function = getattr(topi.special, name)
+    a, b = np.random.default_rng(0).uniform(0.5, 3, (2, 500)).astype("float32")
+    A, B = te.placeholder(a.shape), te.placeholder(b.shape)
+    C = te.compute(a.shape, lambda i: function(A[i] * B[i]))
+    np.testing.assert_array_equal(tw.compile([A, B], C)(a, b), function(a * b))
