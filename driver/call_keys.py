@@ -22,6 +22,7 @@ PLAIN = frozenset((int, bool, str, type(None)))
 _SEQUENCES = frozenset((list, tuple))
 _STRINGS = frozenset((str,))
 _MOST_NESTING = 32
+_attribute_of = object.__getattribute__
 
 
 class Symbolic(Exception):
@@ -60,6 +61,13 @@ def _add_container(container: Container, value: Any, key: list[Any]) -> list[Any
     return parts
 
 
+def _add_record(value: Any, key: list[Any]) -> Any:
+    """A quicker `_add_container`, for the objects that hold a program's settings."""
+    own = _attribute_of(value, "__dict__")
+    key += type(value), tuple(own)
+    return own.values()
+
+
 def _add_symbolic(value: Any, key: list[Any]) -> None:
     if not isinstance(value, Const):
         raise Symbolic
@@ -96,7 +104,7 @@ def _adder_for(value: Any) -> Callable[..., Any]:
     elif issubclass(kind, Operand):
         add = _add_symbolic
     elif (container := container_for(kind)) is not None:
-        add = partial(_add_container, container)
+        add = _add_record if container.has_only_attributes else partial(_add_container, container)
     elif kind is slice:
         add = _add_slice
     elif kind.__hash__ is None or has_own_equality(kind):
@@ -134,7 +142,7 @@ def describe(value: Any, key: list[Any], operands: list[Any], within: tuple[int,
         return None
     inner, first = None, None
     for part in parts:
-        if (kind := type(part)) is int or (kind is float and part and part == part):
+        if (kind := type(part)) in PLAIN or (kind is float and part and part == part):
             key += kind, part
         elif kind is np.ndarray:
             key += part.shape, part.dtype

@@ -25,6 +25,7 @@ class Container:
         self._is_dict = issubclass(self._base, dict)
         self._is_collection = issubclass(self._base, _COLLECTIONS)
         self._has_attributes = bool(kind.__dictoffset__)
+        self.has_only_attributes = self._has_attributes and not (self._is_collection or self._slots)
 
     def parts(self, value: Any) -> tuple[int, list[Any], list[Any]]:
         """The number of elements; their keys, then the attributes' names; the values of both."""

@@ -56,6 +56,11 @@ def as_expr(value: Any) -> Expr:
         value = value.item()  # what np.prod or np.sqrt makes of Python numbers is still a literal
     if isinstance(value, _LITERALS) and not is_complex(value):
         return Const(literal_dtype(value), _plain(value))
+    if type(value) is np.ndarray:
+        raise ExpressionError(
+            "a NumPy array cannot be used in an expression",
+            "make it an argument of the jit function, or a placeholder among compile's `constants`",
+        )
     raise ExpressionError(
         f"a {type(value).__name__} cannot be used in an expression",
         "use a number, an axis, a variable or an element of a tensor",

@@ -19,8 +19,9 @@ STANDARD = sys.stdlib_module_names
 
 # These read clocks, files, generators of random numbers, or what no path leads to.
 _VOLATILE = re.compile(
-    r"""(time | posix | _?io | _?socket | _?random | numpy\.random | torch\._C\.Generator
-    | _thread\.start_\w+ | _?queue | concurrent | datetime\.\w+\.(now|utcnow|today)
+    r"""(time | posix(?!\.(fspath|_path_\w+)$) | _?io | _?socket | _?random | numpy\.random
+    | torch\._C\.Generator | _thread\.start_\w+ | _?queue | concurrent
+    | datetime\.\w+\.(now|utcnow|today)
     | builtins\.(input|globals|__import__) | importlib\.import_module
     | numpy\.(load|loadtxt|genfromtxt|fromfile|memmap)
     | torch\.(\w+\.)*(rand\w*|normal|bernoulli|multinomial|poisson)
@@ -29,13 +30,18 @@ _VOLATILE = re.compile(
 )
 # These read attributes whose names are not in the code.
 _REFLECTIVE = re.compile(
-    r"builtins\.(getattr|hasattr|vars|dir)|operator\.(attrgetter|methodcaller)"
+    r"""builtins\.(getattr|hasattr|vars|dir) | operator\.(attrgetter|methodcaller)
+    | inspect\.(getmembers|getattr)\w*""",
+    re.VERBOSE,
 )
+# These take no arguments, and give a setting that native code keeps.
+_SETTINGS = re.compile(r"torch\.(_C\.)?(is_\w+_enabled|get_default_dtype)")
 # Native types whose instances hold nothing that a trace could find changed.
 _STATELESS = re.compile(
     r"""builtins\.(object|function|module|type|ellipsis|NotImplementedType|\w+_descriptor)
     | types\.SimpleNamespace | _thread\.(_local|lock|RLock) | (_?collections|_abc)\._\w+
-    | functools\._lru_list_elem | operator\.\w+ | (torch | _cython\w+ | pybind11_builtins)\..+""",
+    | functools\._lru_list_elem | operator\.\w+
+    | (torch | _json | _cython\w+ | pybind11_builtins)\..+""",
     re.VERBOSE,
 )
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
@@ -64,6 +70,16 @@ def is_volatile(name: str) -> bool:
 
 def is_reflective(name: str) -> bool:
     return _REFLECTIVE.fullmatch(name) is not None
+
+
+def is_setting(name: str) -> bool:
+    return _SETTINGS.fullmatch(name) is not None
+
+
+def hidden_random_state() -> Any:
+    """That of PyTorch, which any of its native functions may draw from, as dropout does."""
+    generator = getattr(sys.modules.get("torch"), "default_generator", None)
+    return generator and generator.get_state().tolist()
 
 
 def is_native(kind: type) -> bool:

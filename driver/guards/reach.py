@@ -12,25 +12,29 @@ import contextlib
 import functools
 import gc
 import importlib.util
+import operator
 import sys
 import types
 import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from enum import Enum
+from inspect import GEN_CREATED, getgeneratorstate
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from ..arrays import is_array
-from .bytecode import Path, Step, paths_of
+from .bytecode import COMPARED, IS_NONE, LENGTH, Path, Step
 from .conditions import MISSING, same
 from .libraries import (
     STANDARD,
     dotted_name,
     is_native,
     is_reflective,
+    is_setting,
     is_stateless,
     is_trusted,
     is_volatile,
@@ -46,6 +50,9 @@ ATOMS = frozenset((type(None), bool, int, float, complex, str, bytes))
 # Checking more than this at each call is slower than tracing again.
 _MOST_CONDITIONS = 5000
 _ONLY_WRITING = frozenset(("append", "appendleft", "extend", "insert", "add", "update", "clear"))
+_ABOUT_FORM = frozenset(("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "dim", "numel"))
+_BESIDE_ELEMENTS = frozenset(("grad", "requires_grad", "is_leaf", "device", "is_cuda"))
+_GIVING_ANY_ATTRIBUTE = frozenset(("__dict__", "__getattribute__", "__getstate__"))
 _DICTS = (dict, OrderedDict, defaultdict)
 _DICT_VIEWS = (type({0: 0}.keys()), type({0: 0}.values()), type({0: 0}.items()))
 _CACHED_FUNCTION = type(functools.cache(abs))
@@ -58,12 +65,20 @@ _HELD: dict[type, Callable[[Any], Iterable[Any]]] = {
     staticmethod: lambda x: [x.__func__],
     classmethod: lambda x: [x.__func__],
     frozenset: frozenset.__iter__,
+    operator.methodcaller: gc.get_referents,
     **dict.fromkeys((slice, types.MappingProxyType, *_DICT_VIEWS), gc.get_referents),
 }
 
 
 def _is_special(name: Any) -> bool:
     return isinstance(name, str) and name.startswith("__") and name.endswith("__")
+
+
+def _reads_only_form(value: Any, steps: Steps) -> bool:
+    if not (steps and is_array(value) and hasattr(value, "shape") and hasattr(value, "dtype")):
+        return False
+    first = steps[0]
+    return first is IS_NONE or first is LENGTH or (not first.is_item and first.key in _ABOUT_FORM)
 
 
 def _own_classes(kind: type) -> list[type]:
@@ -103,14 +118,18 @@ class Reach:
         self._settle()
 
     def add_frame(self, frame: FrameType) -> None:
-        """Guard what a frame can read. It must not have started."""
+        """Note that code is about to run."""
         code = self._has_run[id(frame.f_code)] = frame.f_code
         self._pending += self._if_run.pop(id(code), [])
         for inner in code.co_consts:
             if isinstance(inner, CodeType):
                 self._if_run.setdefault(id(inner), [])
         self.state.entries(frame.f_globals)
-        for path in paths_of(code):
+        self._settle()
+
+    def add_paths(self, frame: FrameType, paths: Iterable[Path]) -> None:
+        """Guard what a frame is about to read."""
+        for path in paths:
             if path.scope == "global":
                 self._follow_global(frame, path)
             elif path.scope == "cell":
@@ -149,8 +168,9 @@ class Reach:
 
     def _follow_global(self, frame: FrameType, path: Path) -> None:
         for namespace in frame.f_globals, frame.f_builtins:
-            if (value := self._entry(namespace, path.name, path.is_read)) is not MISSING:
-                return self._follow(value, path.steps, path.is_read)
+            self._follow_entry(namespace, path.name, path.steps, path.is_read)
+            if path.name in self.state.entries(namespace):
+                return
 
     def _follow_cell(self, cell: CellType, path: Path) -> None:
         value = self.state.guard_cell(cell) if path.is_read else self.state.cell(cell)
@@ -170,10 +190,14 @@ class Reach:
 
     # Steps
 
-    def _entry(self, mapping: Any, key: Any, is_read: bool) -> Any:
+    def _follow_entry(self, mapping: Any, key: Any, steps: Steps, is_read: bool) -> None:
+        value = self.state.entries(mapping).get(key, MISSING)
+        if is_read and type(mapping) is dict and _reads_only_form(value, steps):
+            # Training replaces an array at each step with another of the same form.
+            return self.state.guard_form(value, "{}[{}]", mapping, key)
         if is_read:
-            return self.state.guard_entry(mapping, key)
-        return self.state.entries(mapping).get(key, MISSING)
+            self.state.guard_entry(mapping, key)
+        self._follow(value, steps, is_read)
 
     def _follow(self, value: Any, steps: Steps, is_read: bool) -> None:
         """A path that is only written guards nothing, but notes what is there before the write."""
@@ -182,8 +206,10 @@ class Reach:
             return
         if not steps:
             return self._escape(value) if is_read else None
+        if steps[0] is IS_NONE:
+            return
         if is_array(value):
-            return self._follow_array(value, steps[0], is_read)
+            return self._follow_array(value, steps, is_read)
         if issubclass(kind, CONTAINERS):
             self.state.items(value)
         step = steps[0]
@@ -193,7 +219,7 @@ class Reach:
             if not (kind in (*CONTAINERS, *_DICTS) and step.key in _ONLY_WRITING):
                 self._follow_attribute(value, steps, is_read, True)
         elif kind in _DICTS and type(step.key) in ATOMS:
-            self._follow(self._entry(value, step.key, is_read), steps[1:], is_read)
+            self._follow_entry(value, step.key, steps[1:], is_read)
         elif kind in (list, tuple) and type(step.key) is int:
             items = value if kind is tuple else self.state.items(value)
             if not -len(items) <= step.key < len(items):
@@ -204,11 +230,10 @@ class Reach:
         elif is_read or len(steps) > 1 or not issubclass(kind, CONTAINERS):
             self._escape(value)
 
-    def _follow_array(self, array: Any, step: Step, is_read: bool) -> None:
-        add = self.state.conditions.add
-        if is_read and not step.is_item and step.key in ("shape", "dtype"):
-            add(f"{{}}.{step.key} == {{}}", array, getattr(array, step.key))
-            return
+    def _follow_array(self, array: Any, steps: Steps, is_read: bool) -> None:
+        add, step = self.state.conditions.add, steps[0]
+        if is_read and _reads_only_form(array, steps):
+            return self.state.guard_form(array, "{}", array)
         if is_read and step.is_item and type(array) is np.ndarray:
             with contextlib.suppress(IndexError, TypeError, ValueError):
                 if isinstance(element := array[step.key], np.number):
@@ -236,7 +261,9 @@ class Reach:
         name, rest, kind = steps[0].key, steps[1:], type(value)
         if is_trusted(kind.__module__) and not issubclass(kind, type):
             return self._escape(value)
-        if name == "__dict__":
+        if name in _GIVING_ANY_ATTRIBUTE or (
+            steps[0] is COMPARED and issubclass(kind, types.SimpleNamespace)
+        ):
             if rest and rest[0].is_item and isinstance(rest[0].key, str):
                 return self._follow_attribute(value, (Step(rest[0].key), *rest[1:]), is_read, True)
             self._escape(value)
@@ -252,10 +279,13 @@ class Reach:
             self._escape(value)
         # `super()` and the class itself reach what the first holder hides.
         for namespace in namespaces[: holders[-1] + 1]:
-            found = self._entry(namespace, name, is_read)
+            found = self.state.entries(namespace).get(name)
             if isinstance(namespace, dict) or not hasattr(type(found), "__get__"):
-                self._follow(found, rest, is_read)
-            elif type(found) is types.MemberDescriptorType and not issubclass(kind, type):
+                self._follow_entry(namespace, name, rest, is_read)
+                continue
+            if is_read:
+                self.state.guard_entry(namespace, name)
+            if type(found) is types.MemberDescriptorType and not issubclass(kind, type):
                 read = self.state.guard_slot if is_read else self.state.slot
                 self._follow(read(value, found), rest, is_read)
             else:  # a method or a property, which is given the object
@@ -268,6 +298,13 @@ class Reach:
         name, kind = steps[0].key, type(value)
         if name == "__class__":
             return self._escape_all((value, kind))
+        if name == "__subclasses__":
+            raise Unguardable
+        if is_read and name in _BESIDE_ELEMENTS and is_array(value) and hasattr(kind, name):
+            found = getattr(value, name)
+            test = "is" if name == "grad" else "=="
+            self.state.conditions.add(f"{{}}.{name} {test} {{}}", value, found)
+            return self._escape(found)
         if issubclass(kind, ModuleType):
             if "__getattr__" in vars(value) and is_volatile(f"{value.__name__}.{name}"):
                 raise Unguardable
@@ -324,12 +361,18 @@ class Reach:
         if kind is FunctionType:
             self._open_function(value)
         elif issubclass(kind, types.BuiltinFunctionType):
-            if not isinstance(value.__self__, ModuleType):
+            if is_setting(name):
+                self.state.conditions.add("{}() == {}", value, value())
+            elif not isinstance(value.__self__, ModuleType):
                 self._follow(value.__self__, (Step(value.__name__),), True)
         elif issubclass(kind, type):
             self._open_class(value)
-        elif is_array(value):
+        elif is_array(value) or kind is np.void:  # a record is a view of its array
             self._escape_all(self.state.guard_array(value))
+            if _own_classes(kind):
+                self._add_object(value)
+        elif package_of(kind.__module__) == "numpy" and not is_native(kind):
+            self._escape(attributes_of(value, native_base(kind)))  # a polynomial's coefficients
         elif is_trusted(kind.__module__):
             self._escape_callables((attributes_of(value, native_base(kind)) or {}).values())
         else:
@@ -347,9 +390,10 @@ class Reach:
     def _open_function(self, function: FunctionType) -> None:
         cells = [self.state.cell(each) for each in function.__closure__ or ()]
         if is_trusted(function.__globals__.get("__name__")):
-            return self._escape_callables(cells)
-        self._once_run(function.__code__, self._guard_function, function)
-        if vars(function):
+            self._escape_callables(cells)
+        else:
+            self._once_run(function.__code__, self._guard_function, function)
+        if vars(function).keys() - {"__wrapped__"}:
             self._add_object(function)
 
     def _guard_function(self, function: FunctionType) -> None:
@@ -402,8 +446,13 @@ class Reach:
         elif base is ContextVar:
             state.conditions.add_value("{}.get({})", held := value.get(MISSING), value, MISSING)
             self._escape_all((held, *gc.get_referents(value)))  # the latter has its default
+        elif base is types.GeneratorType and getgeneratorstate(value) == GEN_CREATED:
+            # A context manager that decorates a function holds one, and never starts it.
+            state.conditions.add("{}({}) == {}", getgeneratorstate, value, GEN_CREATED)
         elif not is_stateless(base):
             state.guard_buffer(value)
+        if issubclass(kind, Enum):
+            self._escape(value._value_)
         if self._namespaces(value):
             self._escape(kind)
             self._add_object(value)

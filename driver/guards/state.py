@@ -70,9 +70,13 @@ def _cell_value(cell: CellType) -> Any:
 def _host_array(value: Any) -> Any:
     return (
         value
-        if isinstance(value, np.ndarray)
+        if isinstance(value, np.ndarray | np.void)
         else on_host(value.detach() if is_tensor(value) else value)
     )
+
+
+def _form(array: Any) -> tuple[Any, ...]:
+    return type(array), array.shape, array.dtype
 
 
 def _array_state(value: Any) -> tuple[Any, ...]:
@@ -136,6 +140,11 @@ class State:
         else:  # a subclass's own `[]` may run code, or add the key
             self.conditions.add_value("dict.get({}, {}, {})", value, mapping, key, MISSING)
         return value
+
+    def guard_form(self, array: Any, place: str, *objects: Any) -> None:
+        """The expression `place` must give an array of this one's class, shape and dtype."""
+        test = f"type(now := {place}) is {{}} and now.shape == {{}} and now.dtype == {{}}"
+        self.conditions.add(test, *objects, *self._once(array, "form", lambda: _form(array)))
 
     def guard_cell(self, cell: CellType) -> Any:
         if (value := self.cell(cell)) is MISSING:

@@ -1,16 +1,17 @@
-"""Running a function while noting which code it runs, to guard all that this code can read."""
+"""Running a function while noting which lines it runs, to guard all that they can read."""
 
 from __future__ import annotations
 
 import gc
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
 from typing import Any
 
+from .bytecode import Path, paths_of
 from .conditions import FILE_NAME
-from .libraries import PURE, STANDARD, UNRELATED, package_of
+from .libraries import PURE, STANDARD, UNRELATED, hidden_random_state, package_of
 from .reach import Reach
 from .state import Unguardable
 
@@ -29,6 +30,8 @@ class Watcher:
     def __init__(self) -> None:
         self._reach: Reach | None = Reach()
         self._seen: dict[tuple[int, int], Any] = {}
+        # For the code that has been seen, the paths of the lines that have not run.
+        self._unread: dict[tuple[int, int], dict[int | None, Sequence[Path]]] = {}
         self._previous: Any = None
         self._hook = self._on_call
         self._collecting_thread: int | None = None
@@ -38,7 +41,7 @@ class Watcher:
         self._extend(Reach.add_values, given)
         if self._reach is None or self._reach.is_empty:
             return call()
-        self._previous = sys.gettrace()
+        self._previous, random_state = sys.gettrace(), hidden_random_state()
         gc.callbacks.append(self._on_collection)
         try:
             sys.settrace(self._hook)
@@ -48,6 +51,8 @@ class Watcher:
             if sys.gettrace() is self._hook:
                 sys.settrace(self._previous)
             else:  # a debugger took over, so some calls went unseen
+                self._reach = None
+            if hidden_random_state() != random_state:
                 self._reach = None
 
     def _traced(self, call: Callable[[], Any]) -> Any:
@@ -81,14 +86,28 @@ class Watcher:
                 self._reach.state.conditions.add("{}()", holds)
         elif key not in self._seen and _is_part_of_trace(frame, package, self._reach):
             self._seen[key] = code, namespace
+            self._unread[key] = dict(paths_of(code))
             self._extend(Reach.add_frame, frame)
+        unread = self._unread.get(key)
         if self._previous is None:
-            return None
+            return self._on_line(frame, event, argument) if unread else None
+        if unread:  # the frame's hook for lines is the debugger's, so any line may run
+            self._read_lines(frame, *unread)
         local = self._previous(frame, event, argument)
         if sys.gettrace() is not self._hook:  # coverage.py puts itself back at each call
             self._previous = sys.gettrace()
             sys.settrace(self._hook)
         return local
+
+    def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
+        self._read_lines(frame, None, frame.f_lineno)
+        return self._on_line
+
+    def _read_lines(self, frame: FrameType, *lines: int | None) -> None:
+        unread = self._unread[id(frame.f_code), id(frame.f_globals)]
+        for line in lines:
+            if paths := unread.pop(line, None):
+                self._extend(Reach.add_paths, frame, paths)
 
 
 def _is_part_of_trace(frame: FrameType, package: str, reach: Reach) -> bool:

@@ -253,6 +253,55 @@ CHANGES = {
         "f = lambda x: x * one()",
         "G = 5.0",
     ),
+    "branch not taken": (
+        "on = False; G = 2.0\ndef f(x):\n if on:\n  return x * G * (1 + 0 * random.random())\n"
+        " return x * 3.0",
+        "on = True",
+        "G = 5.0",
+    ),
+    "later line": (
+        "b = Box(n=1); G = 2.0\ndef h(n):\n if n:\n  yield G\n yield 1.0\n"
+        "f = lambda x: x * sum([*h(0), *h(b.n)])",
+        "G = 5.0",
+    ),
+    "optional array": (
+        "b = Box(w=np.ones(10**6)); f = lambda x: x * (2.0 if b.w is None else 5.0)",
+        "b.w = None",
+        "b.w = b.w + 1",
+    ),
+    "size of an array": (
+        "W = np.ones(10**6); f = lambda x: x * (len(W) + W.size + W.ndim)",
+        "W = W[:9]",
+        "W = W + 1",
+    ),
+    "length of a list": ("b = Box(L=[0]); f = lambda x: x * len(b.L)", "b.L.append(0)"),
+    "attribute of an array": (
+        "W = np.ones(1).view(type('A', (np.ndarray,), {})); W.g = 2.0; f = lambda x: x * W.g",
+        "W.g = 5.0",
+    ),
+    "record": ("W = np.ones(1, [('g', 'f')]); r = W[0]; f = lambda x: x * r['g']", "W['g'] = 5"),
+    "polynomial": ("p = np.poly1d([1.0, 2.0]); f = lambda x: x * p(1.0)", "p[0] = 5"),
+    "value of an enum": (
+        "E = enum.Enum('E', {'A': {'g': 2.0}}); f = lambda x: x * E.A.value['g']",
+        "E.A.value['g'] = 5.0",
+    ),
+    "equal namespaces": (
+        "a, b = (types.SimpleNamespace(g=1) for _ in 'ab'); f = lambda x: x * (1.0 + (a == b))",
+        "a.g = 5",
+    ),
+    "__getattribute__": (
+        "b = Box(g=2.0); f = lambda x: x * object.__getattribute__(b, 'g')",
+        "b.g = 5.0",
+    ),
+    "attribute of a jit function": (
+        "h = tw.jit(abs); h.g = 2.0; f = lambda x: x * [h][0].g",
+        "h.g = 5.0",
+    ),
+    "context manager as a decorator": (
+        "import contextlib; G = 2.0\n@contextlib.contextmanager\ndef scope(): yield\n"
+        "f = scope()(lambda x: x * G)",
+        "G = 5.0",
+    ),
     "logging": (
         "G = 2.0; log = logging.getLogger('a'); f = lambda x: log.error('b') or print(1) or x * G",
         "G = 5.0",
@@ -284,6 +333,9 @@ def test_a_change_to_what_was_read_traces_again(name, traces):
         "b = Box(n=0); h = lambda: b.n\ndef f(x):\n b.n += 1\n return x * h()",
         "L = []; h = lambda: len(L); f = lambda x: L.append(0) or x * h()",
         "L = [3, 2, 1]; f = lambda x: x * L.pop()",
+        "c = (n for n in range(9)); f = lambda x: x * next(c)",
+        "class A: pass\nL = []\n"
+        "f = lambda x: L.append(type('B', (A,), {})) or x * len(A.__subclasses__())",
         "c = itertools.count(1); f = lambda x: x * next(c)",
         "r = random.Random(0); f = lambda x: x * r.randint(1, 4)",
         "r = np.random.default_rng(0); f = lambda x: x * int(r.integers(1, 5))",
@@ -370,6 +422,30 @@ def test_a_pytorch_module_is_guarded(traces):
     assert_array_equal(compiled(X), X * 5)
     model.eval()
     assert_array_equal(compiled(X), X * 3)
+
+
+def test_what_pytorch_keeps_natively_is_guarded():
+    torch = pytest.importorskip("torch")
+    weight = torch.ones(1, requires_grad=True)
+    weight.grad = torch.ones(1)
+
+    def plain(x):
+        return x * (weight.grad.item() + 2 * weight.requires_grad + 4 * torch.is_grad_enabled())
+
+    compiled = tw.jit(plain)
+    with torch.enable_grad():
+        for change in "", "weight.grad += 1", "weight.requires_grad = False", "set_enabled(False)":
+            exec(change, {"weight": weight, "set_enabled": torch.set_grad_enabled})
+            assert_array_equal(compiled(X), plain(X))
+
+    def noisy(x):
+        return x * torch.nn.functional.dropout(torch.ones(99)).sum().item()
+
+    found = []
+    for function in noisy, tw.jit(noisy):
+        torch.manual_seed(0)
+        found.append([function(X) for _ in range(3)])
+    assert_array_equal(*found)
 
 
 def test_a_debuggers_hook_sees_the_trace_and_stays():
