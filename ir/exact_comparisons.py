@@ -22,7 +22,7 @@ def exactly(operator: str, left: Any, right: Any) -> Expr | None:
         own, other = operators.as_expr(first), operators.as_expr(second)
         if not own.dtype.is_integer:
             continue
-        if isinstance(second, float) and name in COMPARISONS and abs(second) < 2**63:
+        if isinstance(second, float) and name in COMPARISONS and math.isfinite(second):
             return _with_fraction(name, first, second)
         loses_sign = other.dtype.kind == "uint" and other.dtype.bits >= own.dtype.bits
         if loses_sign and _may_be_negative(own):
@@ -38,10 +38,11 @@ def _may_be_negative(value: Expr) -> bool:
 
 
 def _with_fraction(operator: str, integer: Any, number: float) -> Expr:
-    if operator in _ROUNDED or number.is_integer():
+    if (operator in _ROUNDED or number.is_integer()) and -(2**63) <= number < 2**64:
         return operators.binary(operator, integer, _ROUNDED.get(operator, int)(number))
     lanes = operators.as_expr(integer).dtype.lanes
-    return constant(as_dtype("bool").with_lanes(lanes), operator == "ne")
+    holds = ("ne", "lt", "le") if number > 0 else ("ne", "gt", "ge")  # for every integer
+    return constant(as_dtype("bool").with_lanes(lanes), operator in holds)
 
 
 def _with_unsigned(operator: str, signed: Any, unsigned: Any) -> Expr:

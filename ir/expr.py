@@ -169,10 +169,15 @@ class Const(Expr):
         return bool(self.value)
 
     def __int__(self) -> int:
-        return int(self.value)
+        return int(self.number)
 
     def __float__(self) -> float:
-        return float(self.value)
+        return float(self.number)
+
+    @property
+    def number(self) -> Any:
+        """The value for Python, with all the digits of a float that has no type yet."""
+        return self.value if self.readings is None else self.readings[1].number
 
 
 class FloatConst(Const):

@@ -25,6 +25,16 @@ def refusal(function: str) -> ExpressionTypeError:
     )
 
 
+def known_arguments(
+    function: np.ufunc, values: Sequence[Any], options: Mapping[str, Any]
+) -> list[Any] | None:
+    """The numbers in a call such as `np.sqrt(x.shape[0])`. Operators on them stay expressions."""
+    is_plain = function.__name__ not in _OPERATORS and not options
+    if is_plain and all(hasattr(type(each), "__float__") for each in values):
+        return [getattr(each, "number", each) for each in values]
+    return None
+
+
 def operator_for(function: np.ufunc, method: str, options: Mapping[str, Any]) -> str:
     if method != "__call__" or options or function.__name__ not in _OPERATORS:
         raise refusal(f"np.{function.__name__}" + f".{method}" * (method != "__call__"))

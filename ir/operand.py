@@ -88,6 +88,8 @@ class Operand:
         return cast(self, dtype)
 
     def __array_ufunc__(self, function: Any, method: str, *values: Any, **options: Any) -> Any:
+        if (numbers := numpy_calls.known_arguments(function, values, options)) is not None:
+            return getattr(function, method)(*numbers, **options)
         name = numpy_calls.operator_for(function, method, options)
         # Only a tensor can take the others, whichever of them NumPy asked first.
         taker = next((each for each in values if hasattr(each, "value_index")), self)

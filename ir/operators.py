@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
+from numbers import Number
 from operator import add, mul, sub
 from typing import Any
 
@@ -293,7 +294,7 @@ def overloaded(operator: str, values: Sequence[Any]) -> Expr:
     for value in values:
         known = isinstance(value, (Operand, complex, *_LITERALS))
         known = known and not getattr(value, "ndim", 0)
-        is_foreign = operator in ("eq", "ne") and not isinstance(value, np.ndarray)
+        is_foreign = operator in ("eq", "ne") and not isinstance(value, np.ndarray | Number)
         if not known and (is_foreign or hasattr(value, "value_index")):
             return NotImplemented  # type: ignore[no-any-return]
     if len(values) == 1:

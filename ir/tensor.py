@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from numbers import Number
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
-
 from . import numpy_calls, operators
 from .dtype import BOOL, INT32, DType
 from .errors import ExpressionError, ExpressionValueError
@@ -230,6 +228,11 @@ class TensorComparison(Tensor):
             raise AttributeError(name)
         operator, left, right = self._comparison
         made = left._operate(operator, left, right)
+        if made is NotImplemented:
+            raise ExpressionError(
+                f"a {type(right).__name__} cannot be compared with tensor {left.name!r}",
+                "compare it with a tensor or a number",
+            )
         vars(self).update(vars(made))
         made.op.outputs = (self,)
         return getattr(self, name)
@@ -238,7 +241,7 @@ class TensorComparison(Tensor):
 def _compared(operator: str, tensor: Tensor, other: object) -> Any:
     if isinstance(other, Operand) and not isinstance(other, Tensor | Const) and not tensor.ndim:
         return tensor._operate(operator, tensor, other)  # part of the body of some other tensor
-    if isinstance(other, Operand | Number | np.generic) or hasattr(other, "__array__"):
+    if isinstance(other, Operand | Number | list | tuple) or hasattr(other, "__array__"):
         return TensorComparison(operator, tensor, other)
     return NotImplemented
 

@@ -86,7 +86,8 @@ def clamp(x: Any, low: Any, high: Any) -> Expr:
             for old, new in given
         ]
     result = binary("min", binary("max", values[0], values[1]), values[2])
-    return cast(result, dtype)
+    may_wrap = dtype.kind == "uint" and result.dtype.is_signed and not isinstance(high, int)
+    return result if may_wrap else cast(result, dtype)
 
 
 @keeping_digits
@@ -272,7 +273,16 @@ def cross(x: Vector, y: Vector) -> tuple[Expr, ...]:
 
 def length(x: Vector) -> Expr:
     """sqrt(dot(x, x))."""
-    return function("sqrt", dot(x, x))
+    return length_from_square(dot(x, x))
+
+
+def length_from_square(square: Expr) -> Expr:
+    """A square root that has, like `abs`, no slope at the origin."""
+    return stated(function("sqrt", square), _length_slope, square)
+
+
+def _length_slope(value: Expr, square: Expr) -> list[Expr]:
+    return [select(value == 0, _number(0, value), _number(0.5, value) / value)]
 
 
 def distance(x: Vector, y: Vector) -> Expr:

@@ -11,6 +11,7 @@ from ..ir import operators
 from ..ir.broadcast import broadcast_element
 from ..ir.expr import Expr, constant
 from ..ir.requirements import exact
+from ..ir.stated import differentiated_as
 from ..ir.tensor import Tensor
 from ..te import tir
 from . import tag
@@ -65,9 +66,8 @@ def _floor_mod(lhs: Any, rhs: Any) -> Expr:
     if not a.dtype.is_float:
         return a % b
     remainder = te.fmod(a, b)
-    return operators.select(
-        _has_wrong_sign(remainder, b), remainder + b, tir.copysign(remainder, b)
-    )
+    signed = differentiated_as(tir.copysign(remainder, b), remainder)  # only a zero changes
+    return operators.select(_has_wrong_sign(remainder, b), remainder + b, signed)
 
 
 def _floor_divide(lhs: Any, rhs: Any) -> Expr:

@@ -9,8 +9,8 @@ from .. import te
 from ..ir.dtype import FLOAT64, INT32, INT64, as_dtype
 from ..ir.expr import Expr
 from ..ir.operators import cast, select
-from ..ir.stated import stated
 from ..ir.tensor import Tensor
+from ..te.shading import length_from_square
 from . import reduction
 from .operands import Operands
 from .stages import elementwise, narrowed, stage, widened
@@ -44,15 +44,6 @@ def sum_of_squares(data: Tensor, axis: Any, keepdims: bool) -> Tensor:
     return reduction.sum(squares, axis, keepdims)
 
 
-def _length(square: Expr) -> Expr:
-    return stated(te.sqrt(square), _length_slope, square)
-
-
-def _length_slope(length: Expr, square: Expr) -> list[Expr]:
-    """Like `abs`, a length has no slope at the origin."""
-    return [select(length.equal(0), 0, 0.5 / length)]
-
-
 def norm(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     """The square root of the sum of squares over `axis`, in the dtype of `data`.
 
@@ -61,7 +52,9 @@ def norm(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     Operands("norm", data=data).shape("data")
     if data.dtype.part.is_float:
         total = sum_of_squares(data, axis, keepdims)
-        return stage(total.shape, lambda i: _length(total(i)).astype(data.dtype), "T_norm")
+        return stage(
+            total.shape, lambda i: length_from_square(total(i)).astype(data.dtype), "T_norm"
+        )
     rounded, wrapped = (
         sum_of_squares(data.astype(dtype), axis, keepdims) for dtype in (FLOAT64, INT64)
     )

@@ -67,7 +67,7 @@ def _partials(operator: str | None, g: Any, y: Any, operands: Sequence[Any]) -> 
         return operators.select(length.equal(k(0)), k(0), value / length)
 
     def over_square(value: Expr) -> Expr:
-        return value / call("hypot", a, b) / call("hypot", a, b)
+        return over_length(over_length(value, call("hypot", a, b)), call("hypot", a, b))
 
     one = k(1)
     rules: dict[str | None, Callable[[], Sequence[Any]]] = {

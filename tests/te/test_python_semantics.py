@@ -5,6 +5,7 @@ import itertools
 import math
 import operator
 import pickle
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -196,7 +197,35 @@ def test_signed_and_unsigned_values_compare_as_numbers(signed, unsigned):
     assert list(map(list, zip(*(each.tolist() for each in got), strict=True))) == want
 
 
+def test_a_fixed_extent_is_a_number_to_math_and_numpy():
+    def scaled(x):
+        n = x.shape[0]
+        return x * math.sqrt(n * 0.1) / np.sqrt(n) * np.maximum(n, 2) * np.log(n * 0.7)
+
+    assert_array_equal(tw.jit(scaled)(np.ones(3)), scaled(np.ones(3)))
+
+
+@pytest.mark.parametrize("other", [[1, 2], (1, 2), Fraction(1)])
+def test_a_comparison_that_cannot_be_built_is_refused(other):
+    A = te.placeholder((2,))
+    assert A not in [other]
+    with pytest.raises(tw.ExpressionError):
+        topi.where(other == A, A, 0.0)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_floats_at_the_ends_of_the_integers(dtype):
+    x = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+    for compare, bound in itertools.product(COMPARISONS, [2.0**63, 2.0**64, -(2.0**63) - 2048]):
+        A = like(x)
+        assert tw.evaluate([A], compare(A, bound))(x).tolist() == [
+            compare(each, bound) for each in x.tolist()
+        ]
+
+
 def test_clamp_does_not_wrap_its_bounds():
+    got = each_element(lambda i, x, y: te.clamp(x, y, y), np.uint8([5, 5]), np.int8([-3, 9]))
+    assert got.tolist() == [-3, 9]
     x = np.uint8([0, 100, 255])
     assert each_element(lambda i, x: te.clamp(x, -1, 300), x).tolist() == [0, 100, 255]
     assert each_element(lambda i, x: te.clamp(x, 1, 200), x).dtype == "uint8"
