@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import importlib
 import numbers
 import threading
 import weakref
@@ -18,6 +19,7 @@ from typing import Any
 from numpy.typing import NDArray as NumpyArray
 
 from ..ir.errors import ArgumentError, TargetError
+from ..ir.large_stack import with_large_stack
 from ..ir.target import newest_architecture, runs_on
 from .accelerator import Accelerator, Extents, Kernel, Memory, Properties
 from .device import Device
@@ -64,7 +66,7 @@ class CudaGpu(Accelerator):
     def __init__(self, device: Device):
         super().__init__(device)
         try:
-            from cuda.bindings import driver
+            driver = with_large_stack(importlib.import_module, "cuda.bindings.driver")
         except ImportError:
             raise TargetError(
                 "the package cuda-bindings is not installed",

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import llvmlite.binding as llvm
 
 from ...ir.errors import ArgumentError, InternalError, TargetError
+from ...ir.large_stack import with_large_stack
 from ...ir.processors import BASELINE, PROCESSORS
 from ...ir.statement import Function
 from ...ir.target import Target, as_target
-from ...runtime.large_stack import with_large_stack
 from ...runtime.module import Module
 from ...runtime.signature import Machine, Signature
 from ..llvm.native import optimize, parsed, target_machine

@@ -10,7 +10,7 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
-from ...runtime.large_stack import with_large_stack
+from ...ir.large_stack import with_large_stack
 from ...runtime.machine import initialize_llvm
 
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from ...ir.errors import InternalError
 from ...ir.expr import Expr
+from ...ir.large_stack import with_large_stack
 from ...ir.statement import Function
 from ...ir.target import Target
 from ...lower.gpu.kernels import Kernel
 from ...runtime.device_module import DeviceModule
-from ...runtime.large_stack import with_large_stack
 from ...runtime.signature import Check, Machine
 from ..host_steps import device_function, kernel_symbol, shared_arrays
 from ..llvm.native import optimize, parsed, target_machine

@@ -16,6 +16,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from ..dtype import BOOL, INDEX
 from ..expr import Checked, Const, Expr, Var, apply, index_constant, operator_of
+from ..large_stack import with_large_stack
 from ..operators import cast
 from .affine import Affine, affine
 from .conditions import as_relation, literals
@@ -157,6 +158,10 @@ def _library() -> tuple[Any, Any]:
 
 
 def _ask(question: Callable[..., Result], *texts: str) -> Result | None:
+    return with_large_stack(_answer, question, texts)
+
+
+def _answer(question: Callable[..., Result], texts: Sequence[str]) -> Result | None:
     with _lock:
         isl, context = _library()
         context.reset_operations()

@@ -6,8 +6,8 @@ from pathlib import Path
 from string import Template
 
 from ...ir.errors import TargetError
+from ...ir.large_stack import with_large_stack
 from .. import disk_cache
-from ..large_stack import with_large_stack
 from ..machine import initialize_llvm, platform_of
 from ..signature import CONTEXT_TYPE, INTERRUPTED, OUT_OF_MEMORY, PACKED_CALL_FAILED
 from ..threads import MAXIMUM_THREADS

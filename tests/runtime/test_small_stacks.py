@@ -47,8 +47,10 @@ def test_a_thread_with_a_small_stack_can_compile():
         def run():
             x = np.ones((2, 1, 32, 16), "float32")
             print(tw.jit(lambda x: topi.nn.attention(x, x, x))(x).mean())
+            print(topi.sort(np.int32([3, 1, 2])))  # isl proves its indices safe
+            print(tw.cuda(0).exist in (False, True))
 
         threading.stack_size(32 << 10)
         threading.Thread(target=run).start()
     """
-    assert in_new_interpreter(code).strip() == "1.0"
+    assert in_new_interpreter(code).splitlines() == ["1.0", "[1 2 3]", "True"]

@@ -1,4 +1,4 @@
-"""Calling LLVM from a thread whose stack may be too small for it."""
+"""Calling native libraries, such as LLVM, from a thread whose stack may be too small for them."""
 
 from __future__ import annotations
 
