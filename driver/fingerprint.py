@@ -10,6 +10,7 @@ from typing import Any
 from ..ir.buffer import Buffer
 from ..ir.expr import Expr, Var
 from ..ir.operation import Operation, topological_order
+from ..ir.stated import Stated
 from ..ir.tensor import IterVar, Tensor
 from ..ir.traverse import post_order
 
@@ -45,12 +46,25 @@ class _Describer:
             return (self.describe(value.op), value.value_index)
         if id(value) not in self.numbers:
             if isinstance(value, Expr):
-                for node in post_order([value], lambda node: id(node) not in self.numbers):
-                    if id(node) not in self.numbers:
-                        self._enter(node, self._node(node))
+                self._enter_nodes(value)
             else:
                 self._enter(value, self._object(value))
         return (self.numbers[id(value)],)
+
+    def _enter_nodes(self, root: Expr) -> None:
+        def is_opened(node: Expr) -> bool:
+            return id(node) not in self.numbers and type(node) is not Stated
+
+        pending = post_order([root], is_opened)[::-1]
+        while pending:
+            if id(node := pending.pop()) in self.numbers:
+                continue
+            if type(node) is not Stated:
+                self._enter(node, self._node(node))
+            elif id(node.formula) in self.numbers:  # derivatives are no part of what is computed
+                self.numbers[id(node)] = self.numbers[id(node.formula)]
+            else:
+                pending += node, *reversed(post_order([node.formula], is_opened))
 
     def _fields(self, value: object, names: Iterable[str]) -> list[Any]:
         return [(x, self.describe(getattr(value, x))) for x in names if hasattr(value, x)]

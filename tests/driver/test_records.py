@@ -11,7 +11,7 @@ import pytest
 
 import tilewright as tw
 from support.tuning import scale
-from tilewright import te
+from tilewright import te, topi
 from tilewright.driver import recorded, records
 from tilewright.driver.json_lines import RecordWarning, append_lines
 from tilewright.driver.records import Record, best_record, computation_of, key_of, load_records
@@ -56,6 +56,16 @@ def test_keys_stay_the_same_in_every_release():
     y = te.compute(x.shape, lambda i, j: te.if_then_else(j > 0, te.exp(x[i, j - 1] * 0.5), 0.0))
     keys = [computation_of(*each)[:16] for each in [([c], ()), ([c], [b]), ([y], ())]]
     assert keys == ["d261adf66011f127", "620047b064fbbfba", "0d82dda92e116900"]
+
+
+def test_stated_derivatives_are_no_part_of_a_key():
+    x = te.placeholder((64, 96))
+    results = topi.nn.softmax(x), topi.nn.log_softmax(x), topi.nn.rms_norm(x, None, [1])
+    assert [computation_of([each], ())[:16] for each in results] == [
+        "e1d9fd74fa149ae4",
+        "a99afe40bc922366",
+        "bc1886b8ee1a6e09",
+    ]
 
 
 def test_a_file_of_format_version_1_still_applies(monkeypatch):

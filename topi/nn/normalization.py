@@ -42,13 +42,12 @@ class _Rows(NamedTuple):
         """A value for each row."""
         return stage(like.shape, value, f"T_{self.name}_{role}", tag.ELEMWISE)
 
-    def scale(self, variance: Tensor, epsilon: float) -> Tensor:
-        least = cast(epsilon, variance.dtype)
-        return self.each(variance, "scale", lambda row: te.rsqrt(variance(row) + least))
+    def scale(self, like: Tensor, variance: Element, epsilon: float) -> Tensor:
+        least = cast(epsilon, like.dtype)
+        return self.each(like, "scale", lambda row: te.rsqrt(variance(row) + least))
 
-    def mean_square(self, element: Element) -> Tensor:
-        squares = self.total(lambda i: element(i) * element(i), "squares")
-        return self.each(squares, "mean_square", lambda row: self.average(squares, row))
+    def squares(self, element: Element) -> Tensor:
+        return self.total(lambda i: element(i) * element(i), "squares")
 
     def standardised(self, element: Element, epsilon: float) -> tuple[Element, Tensor, Tensor]:
         """(element - mean) / sqrt(variance + epsilon), the means and the variances.
@@ -70,10 +69,11 @@ class _Rows(NamedTuple):
         offset = self.each(total, "offset", lambda row: self.average(total, row))
         mean = self.each(total, "mean", lambda row: pivot(row) - offset(row))
         lost = self.each(total, "lost", lambda row: pivot(row) - mean(row) - offset(row))
-        square = self.mean_square(lambda i: mean(self.of(i)) - element(i))
+        squares = self.squares(lambda i: mean(self.of(i)) - element(i))
+        square = self.each(total, "mean_square", lambda row: self.average(squares, row))
         # No element is nearer to the true mean than the rounded one is, so this does not cancel.
         variance = self.each(total, "variance", lambda row: square(row) - lost(row) * lost(row))
-        scale = self.scale(variance, epsilon)
+        scale = self.scale(total, variance, epsilon)
 
         def value(indices: list[Any]) -> Expr:
             row = self.of(indices)
@@ -151,7 +151,8 @@ def rms_norm(data: Tensor, weight: Tensor | None, axis: Any, epsilon: float = 1e
     operands = Operands("rms_norm", data=data, weight=weight)
     rows, extents = _read_rows(operands, axis)
     operands.optional(weight=extents)
-    scale = rows.scale(rows.mean_square(lambda i: widened(data(i))), epsilon)
+    squares = rows.squares(lambda i: widened(data(i)))
+    scale = rows.scale(squares, lambda row: rows.average(squares, row), epsilon)
     return _affine(operands, lambda i: widened(data(i)) * scale(rows.of(i)), rows.axes, weight)
 
 
