@@ -24,7 +24,7 @@ from .placement import Place, enclosing, is_inside, locate
 from .prefetches import prefetch_box, prefetch_share
 from .regions import box_of, check_read_levels, read_region
 from .sliding import slide
-from .spans import Span, fit_span, whole_span
+from .spans import Span, fit_span, whole_span, within_tensor
 from .statements import Writer, direct_outline, fill_padding
 from .storage import Storage
 from .tensorize import tensorize
@@ -127,7 +127,7 @@ class Generator:
                 outside_loop = (parent, node.level - 1)
                 spans = slide(self.windows[node], self.guards[parent], node.level)
                 return spans, outside_loop if home == (parent, node.level) else home
-        return fit(region(None)), home
+        return within_tensor(fit(region(None)), whole, analyzer), home
 
     def _swept_nests(self) -> Mapping[Node, Nest]:
         return self.nests

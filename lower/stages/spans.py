@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
-from dataclasses import dataclass
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, replace
 
 from ...ir.arith.affine import affine
 from ...ir.arith.analyzer import Analyzer
@@ -77,3 +77,21 @@ def fit_span(needed: Interval, shape: Expr, analyzer: Analyzer, loops: Set[Var])
     low, high = analyzer.simplify_all([binary("max", low, ZERO), binary("min", high, last)])
     count = non_negative(analyzer.simplify(high - low + ONE), analyzer)
     return Span(low, count, count, ZERO, shape)
+
+
+def within_tensor(spans: Sequence[Span], whole: Sequence[Span], analyzer: Analyzer) -> list[Span]:
+    """The spans, with no more storage than the tensor has along each dimension.
+
+    A tile of 4,096 rows of unknown length must not take room for them all if there is only one.
+    Storage of a constant size is left alone, since it may live in registers or on the stack.
+    """
+    if all(isinstance(span.size, Const) for span in spans):
+        return list(spans)
+
+    def trimmed(span: Span, shape: Expr) -> Span:
+        is_tile = isinstance(span.size, Const) and span.size.value > 1 and not span.folded
+        if not is_tile or isinstance(shape, Const) or not analyzer.can_prove(span.base >= ZERO):
+            return span
+        return replace(span, size=binary("min", span.size, shape))
+
+    return [trimmed(span, each.size) for span, each in zip(spans, whole, strict=True)]

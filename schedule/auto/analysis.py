@@ -58,6 +58,10 @@ class Sizes:
             extent = Analyzer().simplify(self.concrete(extent))
         return max(int(extent), 1) if isinstance(extent, Const) else _ASSUMED_DATA_EXTENT
 
+    def is_empty(self, extent: Expr) -> bool:
+        """Whether the assumed sizes leave nothing of it, as of the whole blocks of a long sum."""
+        return bool(extent.variables) and Analyzer().simplify(self.concrete(extent)) is ZERO
+
     def extents(self, definition: Definition) -> dict[IterVar, int]:
         """An extent that depends on other axes counts as the largest that it can be."""
         found: dict[IterVar, int] = {}

@@ -51,6 +51,7 @@ def inline_stages(context: Context) -> None:
     # For each operation: the stage that will hold a read of it, and the indices there.
     reads: dict[Operation, dict[tuple[int, ...], tuple[Stage, Sequence[Expr]]]] = defaultdict(dict)
     points: dict[Stage, int] = {}
+    idle: set[Stage] = set()
     weight: dict[Stage, int] = defaultdict(int)
 
     def note(host: Stage, load: TensorLoad, indices: Sequence[Expr]) -> None:
@@ -66,7 +67,10 @@ def inline_stages(context: Context) -> None:
         fits = len(uses) <= _MOST_DISTINCT_READS and all(
             weight[host] + nodes * len(uses) <= _LARGEST_EXPRESSION for host, _ in uses
         )
-        evaluations = sum(points[host] for host, _ in uses) / points[stage]
+        if any(sizes.is_empty(each.extent) for each in definition.elements):
+            idle.add(stage)
+        busy = [host for host, _ in uses if host not in idle or stage in idle]
+        evaluations = sum(points[host] for host in busy) / points[stage]
         precomputed = stage.origin_op in context.constants and any(
             host.origin_op not in context.constants for host, _ in uses
         )

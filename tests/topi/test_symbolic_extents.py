@@ -142,3 +142,21 @@ def test_counts_do_not_wrap():
     assert_allclose(share(x[:4], x[:5]), 1 / 20)
     with pytest.raises(tw.ArgumentError, match='dtype="int64"'):
         share(x, x)
+
+
+def test_the_terms_of_a_long_sum_are_not_stored():
+    A = te.placeholder((te.var("n"), te.var("m")))
+    terms = topi.exp(A)
+    kernel = tw.compile([A], topi.sum(terms, 1))
+    assert ".compute_inline()" in kernel.schedule.to_python()
+    assert_allclose(kernel(np.ones((3, 5000), "float32")), 5000 * np.e, 1e-5)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_tile_takes_no_room_for_rows_that_are_absent(axis):
+    A = te.placeholder((te.var("n"), te.var("m")))
+    powers = topi.exp(A)
+    kernel = tw.compile([A], topi.max(powers, axis) + topi.min(powers, axis))
+    for shape in [(1, 20_000_000), (3, 5), (4099, 7)]:
+        x = np.random.default_rng(0).random(shape if axis else shape[::-1], "float32")
+        assert_allclose(kernel(x), np.exp(x.max(axis)) + np.exp(x.min(axis)), 1e-6)
