@@ -8,6 +8,7 @@ from typing import Any
 
 from ... import te, topi
 from ...ir.tensor import Tensor
+from ...topi.interpolation import working_dtype
 from ...topi.operands import Operands
 from ...topi.resampling import Resampling, resample
 from .registry import Indices, op
@@ -130,7 +131,11 @@ def ImageProjectiveTransformV2(
 ) -> Tensor:
     modes = str(interpolation).lower(), str(fill_mode).lower()
     matrices = topi.cast(transforms, "float32")
-    return topi.image.projective_transform(images, matrices, output_shape, "NHWC", *modes)
+    # TensorFlow truncates an interpolated integer, which TOPI would round.
+    truncates = images.dtype.is_integer and modes[0] == "bilinear"
+    data = images.astype(working_dtype(images.dtype)) if truncates else images
+    result = topi.image.projective_transform(data, matrices, output_shape, "NHWC", *modes)
+    return result.astype(images.dtype) if truncates else result
 
 
 def _selection(boxes: Tensor, scores: Tensor, most: Any, is_padded: bool, *rules: Any) -> Any:
