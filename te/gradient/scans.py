@@ -7,13 +7,15 @@ rows of the state, so its adjoint reads earlier rows of the state's adjoint: a r
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import NoReturn
 
 from ...ir.arith.affine import affine
 from ...ir.errors import ExpressionError
-from ...ir.expr import ONE, ZERO, Expr, TensorLoad
+from ...ir.expr import ONE, TRUE, ZERO, Expr, TensorLoad, Var
 from ...ir.indexing import to_index
-from ...ir.operation import Operation, PlaceholderOp, ScanOp
+from ...ir.operation import ComputeOp, Operation, PlaceholderOp, ScanOp
+from ...ir.operators import select, zero
 from ...ir.tensor import Tensor
 from ...ir.traverse import rebuild, substitute_all, transform
 from ..recurrence import rows_per_step, scan
@@ -42,6 +44,8 @@ class _Reversal:
         self.given = to_index(op.init[0].shape[0])
         self.steps = affine(self.rows - self.given).to_expr()
         self.times: dict[Operation, int] = {}
+        self._states: dict[Tensor, Tensor] = {}
+        self._copies: dict[tuple[Tensor, int], Tensor] = {}
 
     def mirror(self, row: Expr) -> Expr:
         return affine(self.rows - ONE - row).to_expr()
@@ -61,42 +65,66 @@ class _Reversal:
             self.copy(f"{x.name}.reversed", x, self.rows, lambda t, *i: x(self.mirror(t), *i))
             for x in op.outputs
         ]
-        copies = {old: (new, 0) for old, new in zip(op.state_placeholder, states, strict=True)}
-
-        def redirect(node: Expr, operands: Sequence[Expr]) -> Expr:
-            if not isinstance(node, TensorLoad) or node.tensor not in copies:
-                return rebuild(node, operands)
-            new, time = copies[node.tensor]
-            return new(*(self.mirror(x) if n == time else x for n, x in enumerate(operands)))
-
+        self._states = dict(zip(op.state_placeholder, states, strict=True))
         for stage, rows in rows_per_step(op).items():
-            if rows is None or rows.offsets != (0,):
-                _refuse(op, f"reads {stage.name!r} at rows other than that of the step")
-            time = stage.definition.elements[rows.dimension].var
-            values = {time: self.mirror(time)}
-            definition = stage.definition_with_slopes.map(
-                lambda exprs: transform(substitute_all(exprs, values), redirect)
+            if rows is not None:
+                self.times[stage] = rows.dimension
+            elif self.steps is not ONE:  # all of a stage may belong to the only step
+                _refuse(op, f"reads {stage.name!r} at rows that are no fixed distance from t")
+            for offset in rows.offsets if rows else (0,):
+                self._copy_stage(stage, offset)
+        return states, [self._copies[each, 0] for each in op.update]
+
+    def _copy_stage(self, stage: ComputeOp, offset: int) -> None:
+        """Row s of the copy is the row of `stage` that lies `offset` from that step's own."""
+        dimension = self.times.get(stage)
+        axis = (
+            spans_over([ONE])[0]
+            if dimension is None
+            else spans_of(stage.definition.elements)[dimension]
+        )
+        time, row = axis.var, affine(self.mirror(axis.var) + offset).to_expr()
+        definition = stage.definition_with_slopes.map(
+            lambda exprs: transform(substitute_all(exprs, {time: row}), partial(self._read, time))
+        )
+        spans = [
+            Span(time, self.steps) if x.var is time else x for x in spans_of(definition.domain)
+        ]
+        # A reader may guard its read of a row that does not exist.
+        exists = (row >= 0) & (row < axis.extent) if offset else TRUE
+
+        def if_exists(value: Expr) -> Expr:
+            return select(exists, value, zero(value.dtype), "if_then_else")
+
+        count, name = len(definition.elements), f"{stage.name}.reversed"
+        if definition.reducer is None:
+            outputs = self.stages.compute(name, spans, *map(if_exists, definition.values))
+        else:
+            where = definition.condition
+            outputs = self.stages.reduce(
+                name,
+                spans[:count],
+                spans[count:],
+                definition.reducer,
+                definition.values,
+                if_exists(where) if where.reads_memory else exists & where,
+                [if_exists(x) if x.reads_memory else x for x in definition.initial],
             )
-            spans = [
-                Span(time, self.steps) if x.var is time else x for x in spans_of(definition.domain)
-            ]
-            count, name = len(definition.elements), f"{stage.name}.reversed"
-            if definition.reducer is None:
-                outputs = self.stages.compute(name, spans, *definition.values)
-            else:
-                outputs = self.stages.reduce(
-                    name,
-                    spans[:count],
-                    spans[count:],
-                    definition.reducer,
-                    definition.values,
-                    definition.condition,
-                    definition.initial,
-                )
-            self.times[outputs[0].op] = rows.dimension
-            for old, new in zip(stage.outputs, outputs, strict=True):
-                copies[old] = (new, rows.dimension)
-        return states, [copies[each][0] for each in op.update]
+        if dimension is not None:
+            self.times[outputs[0].op] = dimension
+        for old, new in zip(stage.outputs, outputs, strict=True):
+            self._copies[old, offset] = new
+
+    def _read(self, time: Var, node: Expr, operands: Sequence[Expr]) -> Expr:
+        """A node of a copy, which reads copies in place of the state and the cell's stages."""
+        if not isinstance(node, TensorLoad):
+            return rebuild(node, operands)
+        if node.tensor in self._states:
+            return self._states[node.tensor](self.mirror(operands[0]), *operands[1:])
+        if (place := self.times.get(node.tensor.op)) is None:
+            return self._copies.get((node.tensor, 0), node.tensor)(*operands)
+        offset = affine(operands[place] - self.mirror(time)).constant
+        return self._copies[node.tensor, offset](*operands[:place], time, *operands[place + 1 :])
 
 
 def outside_inputs(op: ScanOp) -> list[Tensor]:

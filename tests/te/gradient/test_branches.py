@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tilewright as tw
-from support.gradients import gradients, normal, placeholders
+from support.gradients import check_gradient, gradients, normal, placeholders
 from tilewright import te, topi
 
 nan, inf = math.nan, math.inf
@@ -265,6 +265,23 @@ def test_higher_derivatives_of_a_product_with_zeros(function):
             for chosen in itertools.permutations(range(4), order):
                 wanted[chosen] = np.delete(x, chosen).prod()
             assert_allclose(got, wanted, atol=1e-12)
+
+
+@pytest.mark.parametrize("x", [[2, 0], [2, 0, 3, 5], [0, 2, 0, 5]])
+def test_the_hessian_of_a_running_product(x):
+    X = te.placeholder((len(x),), "float64")
+    (hessian,) = te.gradient(te.gradient(topi.sum(topi.cumprod(X)), X)[0], X)
+    wanted = np.zeros((len(x), len(x)))
+    for pair in itertools.permutations(range(len(x)), 2):
+        wanted[pair] = sum(np.delete(x[: n + 1], pair).prod() for n in range(max(pair), len(x)))
+    assert_allclose(tw.evaluate([X], hessian)(np.float64(x)), wanted)
+
+
+def test_second_derivatives_of_a_recurrent_layer():
+    def slope(X, W):
+        return te.gradient(topi.sum(recurrence(X, W)), W)[0]
+
+    check_gradient(slope, normal((4, 2, 3), (3, 3)))
 
 
 COMPLEX = {
