@@ -22,8 +22,9 @@ def const(value: Any, dtype: Any = ...) -> Expr:
     """A constant of `dtype`. With `dtype=None` it is bool, int32 or float32, unless it needs 64
     bits or is a NumPy scalar. With none given, a whole number is int32, as in TVM.
     """
-    number = value.value if isinstance(value, Const) else value
-    if isinstance(number, np.generic | np.ndarray) and number.ndim == 0:
+    number = value.number if isinstance(value, Const) else value
+    is_plain = isinstance(number, np.generic) or type(number) is np.ndarray  # a mask would be lost
+    if is_plain and number.ndim == 0:
         number = number.item()
     if not isinstance(number, int | float):
         raise ExpressionError(f"a constant must be a number, not {value!r}")

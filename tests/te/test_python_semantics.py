@@ -197,6 +197,12 @@ def test_signed_and_unsigned_values_compare_as_numbers(signed, unsigned):
     assert list(map(list, zip(*(each.tolist() for each in got), strict=True))) == want
 
 
+def test_a_constant_keeps_digits_and_refuses_a_mask():
+    assert te.const(te.const(3) * 0.1, "float64").value == 3 * 0.1
+    with pytest.raises(tw.ExpressionError):
+        te.const(np.ma.masked)
+
+
 def test_a_fixed_extent_is_a_number_to_math_and_numpy():
     def scaled(x):
         n = x.shape[0]
