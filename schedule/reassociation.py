@@ -29,10 +29,14 @@ from .relations import Fuse, Relation, Split
 Change = Literal["regroup", "interleave", "reorder"]
 # Where one of the reduced values comes from: a constant, the position, or data of some dtype.
 _Source = Const | Literal["position"] | DType
+# "tame" numbers are small and finite. "wild" ones add NaN and infinities, and "large" ones are far.
+_Data = Literal["tame", "wild", "large"]
 Array = Any
 
 _ROWS, _LENGTH, _GROUPS = 384, 5, 3
 _TOLERANCES = {16: 5e-2, 32: 1e-4, 64: 1e-9}
+_LARGE = 1e4
+_GREATEST_FLOATS = {16: 1e5, 32: 1e18, 64: 1e150}
 _NEUTRAL = {"add": 0, "xor": 0, "mul": 1}
 _IDEMPOTENT = ("min", "max", "and", "or")
 
@@ -55,7 +59,7 @@ def objection(definition: Definition, change: Change) -> str | None:
     reducer = definition.reducer
     if reducer is None or _is_plain(reducer) or not _is_arithmetic(reducer):
         return None
-    if _agrees(reducer, _sources(definition), change, False):
+    if _agrees(reducer, _sources(definition), change, "tame"):
         return None
     what = "grouping" if change == "regroup" else "order"
     return f"the result of the reducer {reducer.name!r} depends on the {what} of its values"
@@ -103,7 +107,10 @@ def _is_arithmetic(reducer: Reducer) -> bool:
 @lru_cache(maxsize=64)
 def _is_proved(reducer: Reducer, sources: tuple[_Source, ...]) -> bool:
     return (
-        _is_arithmetic(reducer) and commutes(reducer) and _agrees(reducer, sources, "reorder", True)
+        _is_arithmetic(reducer)
+        and commutes(reducer)
+        and _agrees(reducer, sources, "reorder", "wild")
+        and _agrees(reducer, sources, "reorder", "large")
     )
 
 
@@ -125,19 +132,26 @@ def _sources(definition: Definition) -> tuple[_Source, ...]:
     return tuple(sources)
 
 
-def _pool(reducer: Reducer, dtype: DType, is_wild: bool) -> list[float]:
-    """Small numbers, and those around the reducer's own constants, where its behaviour changes."""
+def _pool(reducer: Reducer, dtype: DType, data: _Data) -> list[float]:
+    """Some numbers, and those around the reducer's own constants, where its behaviour changes."""
     if dtype.is_bool:
         return [0, 1]
     constants = [x.value for x in post_order(reducer.result) if isinstance(x, Const)]
     numbers = [0, 1, 2, 3, 5, 7, *([0.5] if dtype.is_float else [])]
-    numbers += [x for c in constants if abs(c) < 1e4 for x in (c - 1, c, c + 1, c // 2)]
+    if data != "large":
+        constants = [x for x in constants if abs(x) < _LARGE]
+    elif dtype.is_float:  # where squares overflow, any reducer would fail
+        constants = [x for x in constants if _LARGE <= abs(x) < _GREATEST_FLOATS[dtype.bits]]
+    else:
+        constants = [x for x in constants if math.isfinite(x)]
+        numbers = [0, *(3 << bit for bit in range(0, dtype.bits, 3)), *dtype.limits]
+    numbers += [x for c in constants for x in (c - 1, c, c + 1, c // 2)]
     numbers += [-x for x in numbers]
-    if not is_wild and len(reducer.lhs) > 1:  # one of a tuple is often a count or a weight
+    if data == "tame" and len(reducer.lhs) > 1:  # one of a tuple is often a count or a weight
         numbers = [x for x in numbers if x > 0]
     if not dtype.is_float:
         return sorted({int(x) for x in numbers if dtype.limits[0] <= x <= dtype.limits[1]})
-    return [*sorted(set(numbers)), *((math.nan, math.inf, -math.inf) if is_wild else ())]
+    return [*sorted(set(numbers)), *((math.nan, math.inf, -math.inf) if data == "wild" else ())]
 
 
 def _draw(pool: Sequence[float], has_ties: bool, generator: np.random.Generator) -> Array:
@@ -163,13 +177,13 @@ def _evaluate(roots: Sequence[Expr], known: dict[int, Array]) -> list[Array]:
 
 @lru_cache(maxsize=64)
 @np.errstate(all="ignore")
-def _agrees(reducer: Reducer, sources: tuple[_Source, ...], change: Change, is_wild: bool) -> bool:
-    """The trial. Wild data has NaN and infinities, and a result must stay finite or stay not."""
+def _agrees(reducer: Reducer, sources: tuple[_Source, ...], change: Change, data: _Data) -> bool:
+    """The trial. On wild data a result must stay finite or stay not."""
     generator, variables = np.random.default_rng(0), (*reducer.lhs, *reducer.rhs)
 
     def column(source: _Source) -> Array:
         if isinstance(source, DType):
-            return _draw(_pool(reducer, source, is_wild), change != "interleave", generator)
+            return _draw(_pool(reducer, source, data), change != "interleave", generator)
         return np.arange(_LENGTH)[:, None] if isinstance(source, str) else source.value
 
     def combine(running: Sequence[Array], values: Sequence[Array]) -> list[Array]:
@@ -192,10 +206,10 @@ def _agrees(reducer: Reducer, sources: tuple[_Source, ...], change: Change, is_w
             pairs = zip(combine(partial, values), partial, strict=True)
             partial = [np.where(chosen, new, old) for new, old in pairs]
         merged = combine(merged, partial) if group else partial
-    data = np.abs(np.concatenate([each.astype("float64") for each in columns]))
-    scale = np.where(np.isfinite(data), data, 0).max(axis=0)
+    sizes = np.abs(np.concatenate([each.astype("float64") for each in columns]))
+    scale = np.where(np.isfinite(sizes), sizes, 0).max(axis=0)
     return all(
-        _are_close(one, other, var.dtype, scale, is_wild)
+        _are_close(one, other, var.dtype, scale, data == "wild")
         for one, other, var in zip(in_order, merged, reducer.lhs, strict=True)
     )
 

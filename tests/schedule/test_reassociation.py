@@ -32,7 +32,7 @@ def by_position(x, y):
 
 
 # Each with what it folds, as a function of the position and the element.
-ALONE, NUMBERED = (lambda k, a: a), (lambda k, a: (k, a))
+ALONE, NUMBERED, WHOLE = (lambda k, a: a), (lambda k, a: (k, a)), (lambda k, a: a.astype("int32"))
 FIRST_LARGEST = reducer(lambda x, y: Select(te.abs(y) > te.abs(x), y, x), 0.0), ALONE
 LAST_NONZERO = reducer(lambda x, y: Select(y == 0, x, y), 0.0), ALONE
 DECAY = reducer(lambda x, y: x * 0.5 + y, 0.0), ALONE
@@ -47,6 +47,9 @@ IN_ORDER = {
     "argmax that forgets at a NaN": ARGMAX,
     "halfway": (reducer(lambda x, y: (x + y) / 2, 0.0), ALONE),
     "clamped sum": (reducer(lambda x, y: te.min(x + y, 20.0), 0.0), ALONE),
+    "sum clamped far out": (reducer(lambda x, y: te.min(x + y, 65504.0), 0.0), ALONE),
+    "saturating sum": (reducer(lambda x, y: te.max(te.min(x + y, 32767), -32768), 0), WHOLE),
+    "sum that restarts": (reducer(lambda x, y: Select((x + y) >> 12 > 0, 0, x + y), 0), WHOLE),
     "sum of squares": (reducer(lambda x, y: x + y * y, 0.0), ALONE),
     "sum from one": (reducer(lambda x, y: x + y, 1.0), ALONE),
     "first past a far limit": (reducer(lambda x, y: Select(x > 1e6, x, x + y), 0.0), ALONE),
