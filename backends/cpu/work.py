@@ -23,6 +23,7 @@ SMALL = PERIOD >> 6
 # What an external function or a parallel loop is taken to cost, when nothing says.
 _CALL = 1 << 12
 _LAUNCH = PERIOD >> 3
+_GATHERED_LANE = 4
 _LIGHT_BODY = 128
 _STREAMING_BODY = 16
 _CHOICES = frozenset(("if_then_else", "select"))
@@ -50,6 +51,7 @@ class Work:
     def _measure(self, statement: Statement, around: tuple[For | Bind, ...]) -> float:
         nodes = post_order(statement.expressions())
         total: float = 1 + len(nodes) + _CALL * list(map(type, nodes)).count(Call)
+        total += _GATHERED_LANE * sum(node.dtype.lanes for node in nodes if _is_gather(node))
         self._own[statement] = int(total)
         if isinstance(statement, For):
             body = self._measure(statement.body, (*around, statement))
@@ -104,6 +106,11 @@ class Work:
             access.mask is TRUE and not any(index.reads_memory for index in access.indices)
             for access in _accesses(loop)
         )
+
+
+def _is_gather(node: Expr) -> bool:
+    """Whether data says where each lane is read, so that each may miss the cache."""
+    return isinstance(node, Load) and any(x.dtype.lanes > 1 for x in memory_nodes(node.indices))
 
 
 def _accesses(loop: For) -> list[Load | Store]:
