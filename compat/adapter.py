@@ -203,13 +203,14 @@ class _Parameters:
 
 
 def op_in(
+    package: str,
     table: dict[str, Callable[..., Any]],
     *,
     outputs: str = "",
     sized: Mapping[str, tuple[str, Callable[[Any], Any]]] | None = None,
     finish: Callable[..., Any] | None = None,
 ) -> Callable[[Function], Function]:
-    """Put a function in `table` under its name. It is left as it is, for other ops to call.
+    """Put a function in `table`, which `package` exports. It is left as it is for other ops.
 
     `outputs` names the fields of a result of several tensors. The other two serve results whose
     shape depends on data. `sized` maps a further parameter, which tensors need, to the operand
@@ -251,6 +252,7 @@ def op_in(
             return record(*result) if is_record else list(result)
 
         vars(call).update(finish=finish, sized=sized or {}, operands=parameters.operands)
+        call.__module__ = package  # where pickle finds it
         table[title] = call
         return function
 

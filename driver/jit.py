@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from ..ir import target as targets
 from ..ir.errors import ArgumentError, user_location
-from ..ir.target import as_target, current_target_key
 from ..ir.tensor import Tensor
 from ..runtime.threads import get_num_threads
 from .arrays import QUICK_VIEWS, is_array, note_written
 from .call_keys import PLAIN, Symbolic, add_array, describe
 from .compile import Path
 from .guards.watcher import never
-from .memory_cache import remember
+from .memory_cache import LocalTable, remember
 from .tracing import (
     Call,
     Options,
@@ -39,8 +39,8 @@ _MOST_TRACES = 8  # for one key, each under a guard of its own
 
 def on_arrays(function: Callable[..., Any], options: Options, always: bool) -> Callable[..., Any]:
     """`function`, made to run at once when it is given arrays, or `always` but for tensors."""
-    calls: dict[Hashable, list[Call]] = {}  # the latest first
-    kernels: dict[Hashable, Callable[..., None]] = {}
+    calls: dict[Hashable, list[Call]] = LocalTable()  # the latest first
+    kernels: dict[Hashable, Callable[..., None]] = LocalTable()
     numbers: set[int | str] = {*options.promoted, *options.converted}
     if numbers:
         names = itertools.islice(parameter_names(function), _MOST_NUMBERS)
@@ -99,7 +99,8 @@ def on_arrays(function: Callable[..., Any], options: Options, always: bool) -> C
             key.append("in place")
         else:
             results = _out_arrays(out, key)
-        key += get_num_threads(), current_target_key()
+        # Through its module, since cloudpickle copies the names that this function uses.
+        key += get_num_threads(), targets.current_target_key()
         while True:
             traces = calls.get(whole := tuple(key))
             known = traces and traces[0]
@@ -190,7 +191,7 @@ def jit(
     Arrays become placeholders, also inside lists, dicts and dataclasses. Every other argument is a
     constant of the trace, as is all that the function reads from outside: a change traces again.
     """
-    machine = None if target is None else as_target(target)
+    machine = None if target is None else targets.as_target(target)
     if function is None:
         return lambda function: jit(function, target=machine, records=records, winograd=winograd)
     if not callable(function):

@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 MOST_ENTRIES = 256
+
+
+class LocalTable(dict[Key, Value]):
+    """A table of what holds only in this process, such as linked code. A copy of it is empty."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LocalTable, ()
 
 
 def remember(table: dict[Key, Value], key: Key, value: Value) -> None:

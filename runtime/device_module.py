@@ -135,11 +135,6 @@ class DeviceModule(Module):
         part._imports, part._is_device_part = [], True
         return part
 
-    def __copy__(self) -> DeviceModule:
-        twin = object.__new__(DeviceModule)
-        vars(twin).update(vars(self))
-        return twin
-
     def get_source(self, fmt: str = "") -> Any:
         """The PTX ("ptx", the default) or the optimised LLVM IR ("ll"); for Vulkan, the bytes of
         the SPIR-V ("spirv")."""

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from ..ir.errors import ArgumentError, TargetError
 from .device import Device, device
@@ -215,7 +216,7 @@ class Module(_NativeCallable):
 
         device(ctx or dev or self.device).require()
         return TimeEvaluator(
-            self.get_function(func_name)._launcher,
+            self.get_function(func_name),
             number,
             repeat,
             min_repeat_ms,
@@ -274,6 +275,17 @@ class Module(_NativeCallable):
         if fpack_imports is not None:
             raise ArgumentError("fpack_imports is not supported", "imports are always packed")
         export_library(self, user_path(file_name), fcompile, addons or (), workspace_dir, kwargs)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _imports=list(self._imports))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Only the imports can be changed. Unlike a pickle, the copy keeps its source."""
+        twin = self.__copy__()
+        twin._imports = copy.deepcopy(self._imports, memo)
+        return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
         from .serialize import module_from_bytes, module_to_bytes

@@ -15,7 +15,7 @@ from ..ir.errors import ArgumentError
 from .packed import get_global_func
 
 if TYPE_CHECKING:
-    from .module import Launcher
+    from .module import Function
 
 __all__ = ["BenchmarkResult"]
 
@@ -54,7 +54,7 @@ class BenchmarkResult:
 class TimeEvaluator:
     """What `Module.time_evaluator` returns: call it with the kernel's arguments."""
 
-    launcher: Launcher
+    function: Function
     number: int
     repeat: int
     min_repeat_ms: float
@@ -75,7 +75,7 @@ class TimeEvaluator:
                 raise ArgumentError(f"{name} must be a number that is not negative, not {value!r}")
 
     def __call__(self, *arguments: Any) -> BenchmarkResult:
-        measure, finish = self.launcher.timer(arguments)
+        measure, finish = self.function._launcher.timer(arguments)
         prepare = self._preparation(arguments)
         measure(1)
         number, least = int(self.number), self.min_repeat_ms * 1e-3

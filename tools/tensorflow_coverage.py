@@ -13,7 +13,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "tensorflow.md"
 def tables():
     families = defaultdict(list)
     for name in tf.__all__:
-        families[getattr(tf, name).__module__.rpartition(".")[2]].append(f"`{name}`")
+        families[getattr(tf, name).__wrapped__.__module__.rpartition(".")[2]].append(f"`{name}`")
     counts = Counter(uncovered().values())
     lines = [
         f"{len(tf.__all__)} ops are covered.\n",

@@ -23,7 +23,7 @@ from ..adapter import Indices, Known, constant_tensor, op_in
 __all__ = ["OPS", "Indices", "Known", "constant_tensor", "define", "op", "same_dtype"]
 
 OPS: dict[str, Callable[..., Any]] = {}
-op = functools.partial(op_in, OPS)
+op = functools.partial(op_in, __package__, OPS)
 
 
 def same_dtype(name: str, *tensors: Tensor) -> None:

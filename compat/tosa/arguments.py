@@ -14,7 +14,7 @@ from ...topi.operands import Operands
 from ..adapter import op_in
 
 OPS: dict[str, Callable[..., Any]] = {}
-op = functools.partial(op_in, OPS)
+op = functools.partial(op_in, __package__, OPS)
 
 _TYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "int48": "int64"}
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 import tilewright as tw
 from tilewright import te, topi
-from tilewright.compat import popops, tf
+from tilewright.compat import popops, tf, tosa
 
 
 def numbers(*shape, dtype="float32"):
@@ -87,6 +87,28 @@ def test_a_kernel_is_copied_after_a_call(duplicate, target):
     plain(data)
     duplicate(plain.module.entry_func)(data, result := np.empty_like(data))
     assert_array_equal(result, data + 1)
+
+
+def test_a_jit_function_travels_by_value_before_and_after_a_call():
+    cloudpickle = pytest.importorskip("cloudpickle")
+    triple, data = tw.jit(lambda a: a * 3), numbers(3, 4)
+    for _ in range(2):
+        assert_array_equal(pickle.loads(cloudpickle.dumps(triple))(data), 3 * data)
+        triple(data)
+
+
+def test_timers_adapters_and_modules_are_copied():
+    x, data = te.placeholder((3, 4)), numbers(3, 4)
+    module = tw.compile([x], x + 1.0).module
+    timer = module.time_evaluator(module.entry_name, tw.cpu())
+    timer(data, data.copy())
+    pickle.loads(pickle.dumps(timer))(data, result := np.empty_like(data))
+    assert_array_equal(result, data + 1)
+    for operator in tf.AddV2, tf.Sum, tosa.add:
+        assert pickle.loads(pickle.dumps(operator)) is operator
+    twin = copy.deepcopy(module)
+    twin.import_module(module)
+    assert twin.get_source() == module.get_source() and not module.imported_modules
 
 
 def test_complex_kernels_and_deep_ones_are_pickled():
