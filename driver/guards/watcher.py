@@ -42,12 +42,14 @@ class Watcher:
         if self._reach is None or self._reach.is_empty:
             return call()
         self._previous, random_state = sys.gettrace(), hidden_random_state()
-        gc.callbacks.append(self._on_collection)
+        gc.callbacks.insert(0, self._before_collection)
+        gc.callbacks.append(self._after_collection)
         try:
             sys.settrace(self._hook)
             return sys.call_tracing(self._traced, (call,))
         finally:
-            gc.callbacks.remove(self._on_collection)
+            gc.callbacks.remove(self._before_collection)
+            gc.callbacks.remove(self._after_collection)
             if sys.gettrace() is self._hook:
                 sys.settrace(self._previous)
             else:  # a debugger took over, so some calls went unseen
@@ -71,9 +73,13 @@ class Watcher:
         except Unguardable:
             self._reach = None
 
-    def _on_collection(self, phase: str, details: Any) -> None:
-        """The finalizers that a collection runs are no part of the trace that it interrupts."""
-        self._collecting_thread = threading.get_ident() if phase == "start" else None
+    def _before_collection(self, phase: str, details: Any) -> None:
+        """A collection's finalizers and callbacks are no part of the trace that it interrupts."""
+        self._collecting_thread = threading.get_ident()
+
+    def _after_collection(self, phase: str, details: Any) -> None:
+        if phase == "stop":
+            self._collecting_thread = None
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         code, namespace = frame.f_code, frame.f_globals

@@ -448,6 +448,19 @@ def test_what_pytorch_keeps_natively_is_guarded():
     assert_array_equal(*found)
 
 
+def test_a_callback_of_the_collector_is_no_part_of_a_trace(traces):
+    names = program(
+        "import gc; timed = lambda *_: time.time(); f = lambda x: (gc.collect(0), x * 2.0)[1]"
+    )
+    names["gc"].callbacks.append(names["timed"])
+    try:
+        compiled = tw.jit(names["f"])
+        assert_array_equal([compiled(X), compiled(X)], [X * 2, X * 2])
+    finally:
+        names["gc"].callbacks.remove(names["timed"])
+    assert len(traces) == 1
+
+
 def test_a_debuggers_hook_sees_the_trace_and_stays():
     names, seen, outer = program("G = 2.0; f = lambda x: x * G"), set(), sys.gettrace()
     compiled = tw.jit(names["f"])
