@@ -23,9 +23,9 @@ _count = ctypes.c_int64(0)
 
 def get_num_threads() -> int:
     """The number of threads that a parallel loop uses, the calling one included."""
-    if not _count.value:
-        _count.value = min(_requested_threads() or _available_cpus(), MAXIMUM_THREADS)
-    return _count.value
+    if not (count := _count.value):
+        count = _count.value = min(_requested_threads() or _available_cpus(), MAXIMUM_THREADS)
+    return count
 
 
 def set_num_threads(count: int) -> None:

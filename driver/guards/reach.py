@@ -21,6 +21,7 @@ from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from enum import Enum
 from inspect import GEN_CREATED, getgeneratorstate
+from logging import Logger
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -53,6 +54,8 @@ _ONLY_WRITING = frozenset(("append", "appendleft", "extend", "insert", "add", "u
 _ABOUT_FORM = frozenset(("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "dim", "numel"))
 _BESIDE_ELEMENTS = frozenset(("grad", "requires_grad", "is_leaf", "device", "is_cuda"))
 _GIVING_ANY_ATTRIBUTE = frozenset(("__dict__", "__getattribute__", "__getstate__"))
+_OF_DEFINITIONS = frozenset(("__name__", "__qualname__", "__defaults__", "__kwdefaults__"))
+_ABOUT_LEVEL = frozenset(("level", "isEnabledFor", "getEffectiveLevel"))
 _DICTS = (dict, OrderedDict, defaultdict)
 _DICT_VIEWS = (type({0: 0}.keys()), type({0: 0}.values()), type({0: 0}.items()))
 _CACHED_FUNCTION = type(functools.cache(abs))
@@ -251,6 +254,9 @@ class Reach:
         return [*([own] if isinstance(own, dict) else []), *classes]
 
     def _guard_namespaces(self, value: Any, namespaces: list[Any]) -> None:
+        self.state.guard_classes(
+            _own_classes(value if issubclass(type(value), type) else type(value))
+        )
         if type(value) is not ModuleType and not issubclass(type(value), type):
             self.state.conditions.add("type({}) is {}", value, type(value))
             if namespaces and isinstance(namespaces[0], dict):
@@ -260,6 +266,9 @@ class Reach:
         """`is_sure` if the code takes the path from this value, and not perhaps from another."""
         name, rest, kind = steps[0].key, steps[1:], type(value)
         if is_trusted(kind.__module__) and not issubclass(kind, type):
+            if issubclass(kind, Logger) and name in _ABOUT_LEVEL:
+                test = "{}.getEffectiveLevel() == {}"
+                self.state.conditions.add(test, value, value.getEffectiveLevel())
             return self._escape(value)
         if name in _GIVING_ANY_ATTRIBUTE or (
             steps[0] is COMPARED and issubclass(kind, types.SimpleNamespace)
@@ -300,6 +309,10 @@ class Reach:
             return self._escape_all((value, kind))
         if name == "__subclasses__":
             raise Unguardable
+        if is_read and name in _OF_DEFINITIONS and issubclass(kind, type | FunctionType):
+            found = getattr(value, name, MISSING)
+            self.state.conditions.add_value("getattr({}, {}, {})", found, value, name, MISSING)
+            self._escape(found)
         if is_read and name in _BESIDE_ELEMENTS and is_array(value) and hasattr(kind, name):
             found = getattr(value, name)
             test = "is" if name == "grad" else "=="
@@ -411,6 +424,7 @@ class Reach:
     def _open_class(self, kind: type) -> None:
         if not _own_classes(kind):
             return
+        self.state.guard_classes(_own_classes(kind))
         self._escape(type(kind))
         self._add_object(kind)
         for namespace in self._namespaces(kind):

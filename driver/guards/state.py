@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import gc
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import CellType, MemberDescriptorType
 from typing import Any
 
@@ -140,6 +140,14 @@ class State:
         else:  # a subclass's own `[]` may run code, or add the key
             self.conditions.add_value("dict.get({}, {}, {})", value, mapping, key, MISSING)
         return value
+
+    def guard_classes(self, classes: Sequence[type]) -> None:
+        """A class that gains a name, such as `__bool__` or a property, changes its instances."""
+        for each in classes:
+            namespace = self.class_namespace(each)
+            self.conditions.add("len({}) == {}", namespace, len(self.entries(namespace)))
+        if classes:
+            self.conditions.add("{}.__mro__ is {}", classes[0], classes[0].__mro__)
 
     def guard_form(self, array: Any, place: str, *objects: Any) -> None:
         """The expression `place` must give an array of this one's class, shape and dtype."""

@@ -163,8 +163,22 @@ CHANGES = {
         "b.g = 5.0",
     ),
     "copy": (
-        "import copy; b = Box(g=[2.0]); f = lambda x: x * copy.deepcopy(b).g[0]",
+        "import copy; b = copy.copy(Box(g=[2.0])); f = lambda x: x * copy.deepcopy(b).g[0]",
         "b.g[0] = 5.0",
+    ),
+    "added special method": (
+        "b = Box(); f = lambda x: x * (2.0 if b else 5.0)",
+        "Box.__bool__ = lambda self: False",
+    ),
+    "added property": ("b = Box(g=2.0); f = lambda x: x * b.g", "Box.g = property(lambda _: 5.0)"),
+    "bases": (
+        "class A: g = 2.0\nclass C: g = 5.0\nclass B(A): pass\nf = lambda x: x * B.g",
+        "B.__bases__ = (C,)",
+    ),
+    "name": ("h = lambda: 0; f = lambda x: x * len(h.__name__)", "h.__name__ = 'a'"),
+    "level of a logger": (
+        "L = logging.Logger('a', 20); f = lambda x: x * (5.0 if L.level < 20 else 2.0)",
+        "L.setLevel(10)",
     ),
     "missing attribute": (
         "b = Box()\ndef f(x):\n try: return x * b.g\n except AttributeError: return x * 2.0",
