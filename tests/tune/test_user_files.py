@@ -111,6 +111,14 @@ def test_pick_best_drops_only_records_that_have_lost(tmp_path):
     assert (tmp_path / "open").read_text() == arriving
 
 
+def test_pick_best_keeps_the_best_for_each_processor(tmp_path):
+    targets = ["llvm -mcpu=haswell", "llvm -mcpu=znver3", "cuda -arch=sm_80", "cuda -arch=sm_90"]
+    kept = "".join(tvm_record(target, 1.0 + n) for n, target in enumerate(targets))
+    (best := tmp_path / "best").write_text(kept + tvm_record(targets[1], 9.0))
+    autotvm.record.pick_best(best, best)
+    assert best.read_text() == kept
+
+
 @pytest.fixture
 def home(tmp_path, monkeypatch):
     for name in ("home", "here"):

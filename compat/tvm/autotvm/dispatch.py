@@ -96,7 +96,9 @@ class ApplyHistoryBest(DispatchContext):
 def target_keys(target: Target) -> list[str]:
     """What a record and a target may have in common, most telling first."""
     model = target.attrs.get("model", "unknown")
-    return [f"model {model}"] * (model != "unknown") + target.keys
+    processor = [target.attrs.get(name) for name in ("mtriple", "mcpu", "mattr", "arch")]
+    same = f"{target.kind.name} {model} {processor}"
+    return [same, *[f"model {model}"] * (model != "unknown"), *target.keys]
 
 
 apply_history_best = ApplyHistoryBest
