@@ -263,6 +263,9 @@ class Transfer:
             if len(runs) > 2 and self._stores_masked() and not self.pointer.private:
                 self._store_spread(value, self._constant_mask())
                 return
+            if self.element == "i8" and self.target.architecture == "aarch64":
+                # LLVM 22 aborts on a store of three bytes that were narrowed from 64 bits.
+                runs = [x for run in runs for x in ([run[:2], run[2:]] if len(run) == 3 else [run])]
             for run in runs:
                 picks = [writers[offset] for offset in run]
                 part = builder.shuffle(self.element, access.lanes, value, "poison", picks)

@@ -20,7 +20,7 @@ from support.backend_kernels import (
 )
 from tilewright.backends.cpu.compile import compile_functions, source_text
 from tilewright.ir.dtype import INDEX
-from tilewright.ir.expr import TRUE, ZERO, Load, Var, apply, broadcast, constant
+from tilewright.ir.expr import TRUE, ZERO, Apply, Load, Var, apply, broadcast, constant
 from tilewright.ir.semantics import COMPARISONS
 from tilewright.ir.statement import Block, If, Prefetch, Store
 
@@ -153,3 +153,15 @@ def test_streaming_stores_at_any_alignment():
         assert values.tolist() == [0] * start + [2] * 256 + [0] * (4 - start)
     assembly = source_text([function], AVX2, "asm")
     assert "movntps" in assembly and "sfence" in assembly and "prefetch" in assembly
+
+
+@pytest.mark.parametrize("lanes", [3, 7])
+def test_three_bytes_narrowed_from_64_bits_are_stored_on_neon(lanes):
+    source, out = buffer("source", "int64", 8), buffer("out", "int8", 8)
+    place, mask = ramp(0, 1, lanes), apply("lt", ramp(0, 1, lanes), broadcast(index(3), lanes))
+    narrowed = Apply("cast", out.dtype.with_lanes(lanes), Load(source, [place]))
+    function = kernel([source, out], Store(out, (place,), narrowed, mask))
+    compile_functions([function], NEON)
+    values, result = np.arange(8) * 1001, np.zeros(8, "int8")
+    compiled(function, NEON)(values, result)
+    assert result.tolist() == [*values[:3].astype("int8"), 0, 0, 0, 0, 0]
