@@ -32,8 +32,6 @@ _WIDEST_STRIDE = 4
 # LLVM spends a branch on each lane of a masked access that the CPU lacks, and minutes on a
 # thousand of them. More lanes than this go through a loop.
 _MOST_BRANCHES = 16
-# The least alignment of a streaming vector store, and all that NumPy's arrays are sure to have.
-_STREAMING_ALIGNMENT = 16
 
 
 class Pointer(NamedTuple):
@@ -79,6 +77,16 @@ class Access:
 
 def stored_dtype(dtype: DType) -> DType:
     return _BYTE.with_lanes(dtype.lanes) if dtype.is_bool else dtype
+
+
+def _streaming_alignment(target: Target, size: int) -> int:
+    """What a vector of `size` bytes must start on to be stored past the caches.
+
+    NumPy's arrays are sure of only 16 bytes, which is the least. But Intel's servers flush a cache
+    line that is left partly written between steps, and then plain stores are twice as fast.
+    """
+    is_intel_server = target.vector_bytes == 64 and not target.cpu.startswith("znver")
+    return 64 if is_intel_server and size % 64 == 0 else 16
 
 
 class Transfer:
@@ -180,12 +188,13 @@ class Transfer:
     def _write(self, lanes: int, address: str, value: str) -> None:
         builder, size = self.builder, self.dtype.itemsize
         store = f"store {vector_type(self.element, lanes)} {value}, ptr {address}, align "
-        if self.streaming and lanes * size % _STREAMING_ALIGNMENT == 0:
+        alignment = _streaming_alignment(self.target, lanes * size)
+        if self.streaming and lanes * size % alignment == 0:
             bits = builder.let(f"ptrtoint ptr {address} to i64")
-            rest = builder.let(f"and i64 {bits}, {_STREAMING_ALIGNMENT - 1}")
+            rest = builder.let(f"and i64 {bits}, {alignment - 1}")
             builder.choose(
                 builder.let(f"icmp eq i64 {rest}, 0"),
-                lambda: builder.do(f"{store}{_STREAMING_ALIGNMENT}{NON_TEMPORAL}"),
+                lambda: builder.do(f"{store}{alignment}{NON_TEMPORAL}"),
                 lambda: builder.do(f"{store}{size}"),
                 hint=LIKELY,
             )
