@@ -9,7 +9,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..ir.buffer import Buffer
-from ..ir.expr import ZERO, Address, Const, Load, index_constant
+from ..ir.expr import ZERO, Address, Const, Expr, Load, Var, index_constant
+from ..ir.operators import zero
 from ..ir.statement import (
     Block,
     For,
@@ -68,7 +69,28 @@ def _padded(scope: Statement, tile: Buffer, target: Target) -> Statement:
     widened = widen(scope)
     if widened is scope or _has_fixed_layout(tile, scope):
         return scope
-    return replace_buffers(widened, {tile: replace(tile, shape=(*tile.shape[:-1], padded))})
+    wider = replace(tile, shape=(*tile.shape[:-1], padded))
+    result = replace_buffers(widened, {tile: wider})
+    if not tile.dtype.is_float or _accumulates(tile, scope):
+        return result
+    # Stray bits in idle lanes are often subnormal, which makes a product 50 times slower on Intel.
+    assert isinstance(result, Block)
+    return replace(result, statements=(_zero_padding(wider, width), *result.statements))
+
+
+def _accumulates(tile: Buffer, scope: Statement) -> bool:
+    stores = (each for each in walk(scope) if isinstance(each, Store) and each.buffer is tile)
+    nodes = memory_nodes(each.value for each in stores)
+    return any(isinstance(node, Load) and node.buffer is tile for node in nodes)
+
+
+def _zero_padding(tile: Buffer, width: Expr) -> Statement:
+    *rows, lane = indices = tuple(Var("padding") for _ in tile.shape)
+    store = Store(tile, indices, zero(tile.dtype))
+    nest = For(lane, width, tile.shape[-1], store, "vectorized")
+    for row, extent in reversed([*zip(rows, tile.shape, strict=False)]):
+        nest = For(row, ZERO, extent, nest)
+    return nest
 
 
 def pad_tiles(function: Function, target: Target) -> Function:
