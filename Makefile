@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
-FOLDERS := ir runtime schedule te lower backends driver topi tune compat cli
+FOLDERS := ir runtime schedule te lower backends graph plan driver topi tune compat cli
 LINKS := build/links
 WITH_LINKS := PYTHONPATH="$(abspath $(LINKS))$${PYTHONPATH:+:$$PYTHONPATH}"
 

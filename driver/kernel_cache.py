@@ -22,7 +22,7 @@ from .fingerprint import fingerprint
 
 # A smaller computation is scheduled in about the time that looking it up would take.
 _FEWEST_CACHED_STAGES = 16
-_COMPILER_PACKAGES = ("ir", "runtime", "schedule", "lower", "backends", "driver")
+_COMPILER_PACKAGES = ("ir", "runtime", "schedule", "lower", "backends", "graph", "plan", "driver")
 
 
 def _source_files(directory: str) -> Iterator[tuple[str, int, int]]:

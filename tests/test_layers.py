@@ -12,7 +12,8 @@ from tilewright.compat.tvm.names import ALIASES
 
 ROOT = Path(__file__).parent.parent
 # A folder imports only from those before it.
-LAYERS = "ir runtime schedule te lower backends driver topi tune compat cli api".split()  # noqa: SIM905
+LAYERS = """ir runtime schedule te lower backends graph plan driver topi tune compat cli
+api""".split()  # noqa: SIM905
 HEAVY = """sympy mpmath islpy dask distributed cuda vulkan rich typer click ml_dtypes filelock torch
 xgboost matplotlib pytest""".split()  # noqa: SIM905
 

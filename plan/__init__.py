@@ -1,0 +1,1 @@
+"""How one kernel runs: plans, the moves between them, their cost and the search."""
