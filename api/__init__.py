@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from . import runtime, te, topi
     from .driver.build import IRModule, build, lower
     from .driver.compile import compile
-    from .driver.evaluate import evaluate
-    from .driver.jit import jit
+    from .driver.eager.jit import jit
+    from .driver.reference.evaluate import evaluate
     from .ir.target import Target
     from .runtime import nd
     from .runtime.device import cpu, cuda, device, gpu, vulkan
@@ -90,8 +90,8 @@ _HOMES = {
     for module, names in {
         ".driver.build": "IRModule build lower",
         ".driver.compile": "compile",
-        ".driver.evaluate": "evaluate",
-        ".driver.jit": "jit",
+        ".driver.reference.evaluate": "evaluate",
+        ".driver.eager.jit": "jit",
         ".ir.target": "Target",
         ".runtime.device": "cpu cuda device gpu vulkan",
         ".runtime.packed": "get_global_func register_func",

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 
 import tilewright as tw
-from tilewright.driver.roofline import bandwidth, peak_operations
+from tilewright.driver.profiling.roofline import bandwidth, peak_operations
 from tilewright.tune.workloads import WORKLOADS
 
 from .timing import prepare_process

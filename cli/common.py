@@ -121,7 +121,7 @@ def print_speeds(work: Work, times: Mapping[str, float]) -> None:
 
 
 def headline(problem: Problem) -> str:
-    from ..driver.records import target_name
+    from ..driver.tuned.records import target_name
 
     sizes = [f"{var.name}={problem.value_of(var)}" for var in problem.variables]
     threads = f", {problem.threads} thread{'s' * (problem.threads > 1)}"

@@ -18,8 +18,8 @@ _EXTRAS = {"tune": ("xgboost", "matplotlib"), "cluster": ("distributed",)}
 def _facts(again: bool) -> dict[str, Any]:
     from llvmlite.binding import llvm_version_info
 
-    from ..driver.records import as_path
-    from ..driver.roofline import bandwidth, peak_operations
+    from ..driver.profiling.roofline import bandwidth, peak_operations
+    from ..driver.tuned.records import as_path
     from ..ir.target import Target
     from ..runtime.device import cuda, enabled
     from ..runtime.disk_cache import cache_directory

@@ -61,7 +61,7 @@ def _say(data: dict[str, int], text: str, as_json: bool) -> None:
 
 
 def _list(places: list[str | None], as_json: bool) -> None:
-    from ..driver.records import best_record
+    from ..driver.tuned.records import best_record
     from ..runtime.timing import duration
     from ..tune.record_files import by_key, read_all
 

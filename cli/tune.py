@@ -14,7 +14,7 @@ from ..runtime.paths import user_path
 from . import common
 
 if TYPE_CHECKING:
-    from ..driver.roofline import Roofline
+    from ..driver.profiling.roofline import Roofline
     from ..tune.counting import Work
     from ..tune.tuner import Tuning
 

@@ -24,9 +24,9 @@ import numpy as np
 
 from .. import te
 from ..driver.arrays import is_array, on_host, view
-from ..driver.evaluate import evaluate
-from ..driver.jit import on_arrays
-from ..driver.tracing import Options
+from ..driver.eager.jit import on_arrays
+from ..driver.eager.tracing import Options
+from ..driver.reference.evaluate import evaluate
 from ..ir import operators
 from ..ir.dtype import as_dtype
 from ..ir.errors import ArgumentError, Error, ExpressionValueError, user_location

@@ -19,8 +19,8 @@ import numpy as np
 from .. import te, topi
 from ..driver.arrays import is_array, view
 from ..driver.compile import compile
-from ..driver.jit import on_arrays
-from ..driver.tracing import Options, is_number, traced
+from ..driver.eager.jit import on_arrays
+from ..driver.eager.tracing import Options, is_number, traced
 from ..ir import operators
 from ..ir.dtype import BFLOAT16, as_dtype
 from ..ir.errors import ArgumentError, user_location

@@ -1,4 +1,8 @@
-"""From schedules to callable kernels."""
+"""From schedules to callable kernels.
+
+The modules here compile, and define the kernels that result, whose pickles name these modules.
+Every other job has a package.
+"""
 
 from .build import build, lower
 

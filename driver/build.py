@@ -22,12 +22,12 @@ from ..ir.tensor import Tensor
 from ..runtime.device_limits import resolve_target
 from ..runtime.module import Module
 from ..schedule.schedule import Schedule
-from .kernel_cache import cached_build
+from .caches.kernel_cache import cached_build
 from .progress import begin_phase
 
 if TYPE_CHECKING:
     from ..lower.lower_schedule import Lowered
-    from .profile import Probes, Profiler
+    from .profiling.profile import Probes, Profiler
 
 __all__ = ["IRModule", "build", "lower"]
 
@@ -250,7 +250,7 @@ def build_schedule(
     as_built = partial(schedule._copy, len(schedule._steps))
 
     def profiler() -> Profiler:
-        from .profile import Profiler
+        from .profiling.profile import Profiler
 
         return Profiler(lambda probes: compile_schedule(as_built(), probes))
 

@@ -19,13 +19,13 @@ from ..runtime.threads import get_num_threads
 from ..schedule.auto.planner import auto_schedule
 from ..schedule.schedule import Schedule
 from .build import build_schedule
+from .caches.kernel_cache import cached_schedule
 from .complex_arrays import ComplexKernel, has_complex, real_constants, real_tensors
 from .constants import constant_frontier, constant_value, in_one_block, is_symbolic
 from .device_kernel import DeviceKernel
 from .kernel import Kernel
-from .kernel_cache import cached_schedule
 from .progress import begin_phase, compiling
-from .recorded import build_recorded
+from .tuned.recorded import build_recorded
 
 __all__ = ["compile"]
 

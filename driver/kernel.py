@@ -21,8 +21,8 @@ from ..runtime.module import Module
 from ..runtime.nd import NDArray
 from ..schedule.schedule import Schedule
 from .arrays import Shape, allocator, converter, note_written, view
+from .caches.memory_cache import remember
 from .constants import in_one_block, is_symbolic
-from .memory_cache import remember
 
 __all__ = ["Kernel"]
 

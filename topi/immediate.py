@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
-from ..driver.jit import on_arrays
-from ..driver.tracing import Options
+from ..driver.eager.jit import on_arrays
+from ..driver.eager.tracing import Options
 from .mistakes import explaining
 
 # Numbers given for parameters of these names are operands: a new value needs no new kernel.

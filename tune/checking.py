@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from ..driver.evaluate import evaluate
+from ..driver.reference.evaluate import evaluate
 from ..ir.dtype import DType, as_dtype
 from ..ir.errors import ArgumentError, BoundsError
 from ..ir.expr import Const

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..driver.json_lines import locked
+from ..driver.tuned.json_lines import locked
 from ..ir.errors import ArgumentError, Error, TargetError
 from ..ir.target import Target, runs_on
 from ..runtime.device_limits import device_for, resolve_target

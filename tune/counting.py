@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..driver.roofline import Roofline, operations_at_a_point, roofline_of
+from ..driver.profiling.roofline import Roofline, operations_at_a_point, roofline_of
 from ..ir.definition import Definition
 from ..ir.dtype import FLOAT32, FLOAT64
 from ..ir.expr import Const, Expr, Var, operator_of

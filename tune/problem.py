@@ -12,9 +12,9 @@ from ..driver.compile import _checked_inputs, _checked_outputs, _constant_values
 from ..driver.complex_arrays import real_tensors
 from ..driver.constants import is_symbolic
 from ..driver.kernel import Kernel
-from ..driver.recorded import build_recorded
-from ..driver.records import Place
 from ..driver.reference.arguments import bind_arguments
+from ..driver.tuned.recorded import build_recorded
+from ..driver.tuned.records import Place
 from ..ir.errors import ArgumentError, user_location
 from ..ir.expr import Const, IntConst, Var
 from ..ir.operation import Operation, PlaceholderOp, topological_order

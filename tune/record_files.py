@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..driver.json_lines import append_lines, edit_lines, locked, parse_lines, read_lines
-from ..driver.records import (
+from ..driver.tuned.json_lines import append_lines, edit_lines, locked, parse_lines, read_lines
+from ..driver.tuned.records import (
     RECORD_LINES,
     Key,
     Place,

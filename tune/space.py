@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any, Protocol
 
-from ..driver.recorded import replayed
-from ..driver.records import digest_of
+from ..driver.tuned.recorded import replayed
+from ..driver.tuned.records import digest_of
 from ..schedule.auto.choices import Choices, Option, Value
 from .measuring import Program
 from .problem import Problem

@@ -14,10 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from ..driver.json_lines import RecordWarning, append_lines
 from ..driver.kernel import Kernel
-from ..driver.recorded import replayed
-from ..driver.records import (
+from ..driver.reference.arguments import bind_arguments
+from ..driver.tuned.json_lines import RecordWarning, append_lines
+from ..driver.tuned.recorded import replayed
+from ..driver.tuned.records import (
     Place,
     Record,
     allowed,
@@ -26,7 +27,6 @@ from ..driver.records import (
     load_records,
     standing_winners,
 )
-from ..driver.reference.arguments import bind_arguments
 from ..ir.errors import ArgumentError, user_location
 from ..ir.expr import Var
 from ..ir.tensor import Tensor

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...driver.build import build
-from ...driver.recorded import replayed
-from ...driver.records import Record, allowed, as_path, best_record, computation_of, key_of
+from ...driver.tuned.recorded import replayed
+from ...driver.tuned.records import Record, allowed, as_path, best_record, computation_of, key_of
 from ...ir.errors import Error
 from ...ir.operation import ComputeOp
 from ...ir.target import Target, as_target

@@ -1,1 +1,1 @@
-"""The parts of the reference evaluator. They use NumPy and `ir.semantics`, and no schedule."""
+"""The reference evaluator. It uses NumPy and `ir.semantics`, and no schedule."""

@@ -8,7 +8,7 @@ import pytest
 import tilewright as tw
 from support.tuning import children_of, is_running, trials_of, wait_until
 from tilewright.cli.main import main
-from tilewright.driver import roofline
+from tilewright.driver.profiling import roofline
 from tilewright.tune import numpy_peers
 from tilewright.tune.loading import load_workload
 

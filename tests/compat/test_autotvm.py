@@ -9,7 +9,7 @@ import pytest
 import tilewright as tvm
 from tilewright import auto_scheduler, autotvm, te
 from tilewright.compat.tvm.autotvm.template_space import shuffled
-from tilewright.driver.json_lines import RecordWarning
+from tilewright.driver.tuned.json_lines import RecordWarning
 
 OPTION = autotvm.measure_option("local", autotvm.LocalRunner(repeat=1, timeout=100))
 

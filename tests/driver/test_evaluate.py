@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tilewright import te
-from tilewright.driver.evaluate import evaluate
 from tilewright.driver.reference import program
+from tilewright.driver.reference.evaluate import evaluate
 from tilewright.ir.errors import ArgumentError, BoundsError
 
 

@@ -18,7 +18,7 @@ from numpy.testing import assert_array_equal
 import tilewright as tw
 from tilewright import te, topi
 from tilewright.compat import popops
-from tilewright.driver import tracing
+from tilewright.driver.eager import tracing
 
 X = np.float32([1, 2, 3])
 PRELUDE = """

@@ -11,8 +11,8 @@ import tilewright as tw
 from support.evaluation import ints
 from support.schedules import Blur
 from tilewright import te, tir
-from tilewright.driver import kernel_cache
-from tilewright.driver.fingerprint import fingerprint
+from tilewright.driver.caches import kernel_cache
+from tilewright.driver.caches.fingerprint import fingerprint
 from tilewright.ir.target import as_target
 
 

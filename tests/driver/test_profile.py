@@ -8,7 +8,7 @@ import pytest
 
 import tilewright as tw
 from tilewright import te, topi
-from tilewright.driver import roofline
+from tilewright.driver.profiling import roofline
 
 
 @pytest.fixture(autouse=True)

@@ -12,12 +12,18 @@ import pytest
 import tilewright as tw
 from support.tuning import scale
 from tilewright import te, topi
-from tilewright.driver import recorded, records
-from tilewright.driver.json_lines import RecordWarning, append_lines
-from tilewright.driver.records import Record, best_record, computation_of, key_of, load_records
+from tilewright.driver.tuned import recorded, records
+from tilewright.driver.tuned.json_lines import RecordWarning, append_lines
+from tilewright.driver.tuned.records import (
+    Record,
+    best_record,
+    computation_of,
+    key_of,
+    load_records,
+)
 from tilewright.tune import record_files
 
-pytestmark = pytest.mark.filterwarnings("error::tilewright.driver.json_lines.RecordWarning")
+pytestmark = pytest.mark.filterwarnings("error::tilewright.driver.tuned.json_lines.RecordWarning")
 
 SAMPLE = Path(__file__).parent / "samples/records_version1.jsonl"
 

@@ -7,8 +7,8 @@ import pytest
 
 import tilewright as tw
 from tilewright import te, topi
-from tilewright.driver.json_lines import append_lines
-from tilewright.driver.records import Record, key_of
+from tilewright.driver.tuned.json_lines import append_lines
+from tilewright.driver.tuned.records import Record, key_of
 from tilewright.schedule import winograd_matrices
 from tilewright.tune import record_files
 from tilewright.tune.problem import make_problem

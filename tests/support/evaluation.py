@@ -3,7 +3,7 @@
 import numpy as np
 
 from tilewright import te
-from tilewright.driver.evaluate import evaluate
+from tilewright.driver.reference.evaluate import evaluate
 
 
 def ints(*shape, low=0, high=100):

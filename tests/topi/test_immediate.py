@@ -13,7 +13,8 @@ from support.gpus import some_gpu
 from support.tensor_case import check
 from support.tensor_operator_cases import CASES, CREATION
 from tilewright import te, topi
-from tilewright.driver import memory_cache, pointwise, tracing
+from tilewright.driver.caches import memory_cache
+from tilewright.driver.eager import pointwise, tracing
 from tilewright.topi.immediate import operators_of
 
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewright as tw
 from tilewright import te, topi
-from tilewright.driver import pointwise
+from tilewright.driver.eager import pointwise
 
 
 def test_adam_follows_pytorch_in_place_with_one_kernel_and_no_copy(monkeypatch):

@@ -10,7 +10,7 @@ import pytest
 import tilewright as tw
 from support.tuning import local_cluster, scale, trials_of
 from tilewright import auto_scheduler
-from tilewright.driver.records import Record, computation_of, key_of, load_records
+from tilewright.driver.tuned.records import Record, computation_of, key_of, load_records
 from tilewright.runtime import device_limits
 from tilewright.tune import measuring
 from tilewright.tune.checking import make_case, reference

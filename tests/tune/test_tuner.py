@@ -9,8 +9,8 @@ import pytest
 import tilewright as tw
 from support.tuning import children_of, lines_of, scale, trials_of
 from tilewright import te
-from tilewright.driver.json_lines import RecordWarning, append_lines
-from tilewright.driver.records import record_from_line
+from tilewright.driver.tuned.json_lines import RecordWarning, append_lines
+from tilewright.driver.tuned.records import record_from_line
 from tilewright.tune import engine, measuring, tuner
 from tilewright.tune.measuring import Outcome, Program
 from tilewright.tune.space import RuleSpace

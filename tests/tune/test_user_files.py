@@ -11,10 +11,10 @@ from support.tuning import scale
 from tilewright import auto_scheduler, autotvm, te
 from tilewright.cli.main import main
 from tilewright.compat.tvm.contrib import cc, tedd, utils
-from tilewright.driver.records import Record, as_path, key_of
+from tilewright.driver.tuned.records import Record, as_path, key_of
 from tilewright.tune import record_files
 
-pytestmark = pytest.mark.filterwarnings("ignore::tilewright.driver.json_lines.RecordWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::tilewright.driver.tuned.json_lines.RecordWarning")
 
 
 def record(seconds=1.0, trace=()):

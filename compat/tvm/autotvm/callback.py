@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ....driver.json_lines import append_lines
+from ....driver.tuned.json_lines import append_lines
 from ....runtime.paths import user_path
 from .entities import refuse
 from .measure import MeasureInput, MeasureResult

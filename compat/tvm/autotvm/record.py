@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ....driver import json_lines
+from ....driver.tuned import json_lines
 from ....ir.errors import Error
 from ....ir.target import Target
 from ....runtime.paths import user_path

@@ -7,12 +7,12 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..ir.buffer import Buffer
-from ..ir.expr import Expr, Var
-from ..ir.operation import Operation, topological_order
-from ..ir.stated import Stated
-from ..ir.tensor import IterVar, Tensor
-from ..ir.traverse import post_order
+from ...ir.buffer import Buffer
+from ...ir.expr import Expr, Var
+from ...ir.operation import Operation, topological_order
+from ...ir.stated import Stated
+from ...ir.tensor import IterVar, Tensor
+from ...ir.traverse import post_order
 
 # The fields of operations and expression nodes that say what is computed.
 _OPERATION_FIELDS = (

@@ -15,22 +15,22 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.buffer import Buffer
-from ..ir.definition import Definition
-from ..ir.dtype import FLOAT32, FLOAT64, INT32, INT64, DType
-from ..ir.errors import ArgumentError
-from ..ir.expr import ONE, ZERO, Address, Call, Expr, Load, index_constant
-from ..ir.indexing import to_index
-from ..ir.operation import ComputeOp, ScanOp, ScatterOp
-from ..ir.operators import binary, cast
-from ..ir.statement import Evaluate, Function, Statement, Store, block
-from ..ir.tensor import Tensor
-from ..lower.stages.graph import Graph, Node
-from ..lower.stages.placement import enclosing
-from ..runtime.module import Module
-from ..runtime.threads import get_num_threads
-from ..runtime.timing import duration
-from ..schedule.stage import Stage
+from ...ir.buffer import Buffer
+from ...ir.definition import Definition
+from ...ir.dtype import FLOAT32, FLOAT64, INT32, INT64, DType
+from ...ir.errors import ArgumentError
+from ...ir.expr import ONE, ZERO, Address, Call, Expr, Load, index_constant
+from ...ir.indexing import to_index
+from ...ir.operation import ComputeOp, ScanOp, ScatterOp
+from ...ir.operators import binary, cast
+from ...ir.statement import Evaluate, Function, Statement, Store, block
+from ...ir.tensor import Tensor
+from ...lower.stages.graph import Graph, Node
+from ...lower.stages.placement import enclosing
+from ...runtime.module import Module
+from ...runtime.threads import get_num_threads
+from ...runtime.timing import duration
+from ...schedule.stage import Stage
 from .roofline import Roofline, operations_at_a_point, roofline_of
 
 __all__ = ["Profile", "StageProfile"]

@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
-from ..ir.errors import Error, ScheduleError
-from ..ir.target import Target
-from ..ir.tensor import Tensor
-from ..runtime import disk_cache
-from ..runtime.module import Module
-from ..runtime.serialize import module_from_bytes, module_to_bytes
-from ..schedule.schedule import Schedule, create_schedule
+from ...ir.errors import Error, ScheduleError
+from ...ir.target import Target
+from ...ir.tensor import Tensor
+from ...runtime import disk_cache
+from ...runtime.module import Module
+from ...runtime.serialize import module_from_bytes, module_to_bytes
+from ...schedule.schedule import Schedule, create_schedule
 from .fingerprint import fingerprint
 
 # A smaller computation is scheduled in about the time that looking it up would take.
@@ -39,7 +39,7 @@ def _compiler_version() -> str:
     """Installs from git share a version number, so the source files are a part of the version."""
     import llvmlite
 
-    root = os.path.dirname(os.path.dirname(__file__))
+    root = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     files = sorted(x for name in _COMPILER_PACKAGES for x in _source_files(f"{root}/{name}"))
     version = getattr(sys.modules[__name__.partition(".")[0]], "__version__", "")
     return hashlib.sha256(repr([version, llvmlite.__version__, files]).encode()).hexdigest()

@@ -6,12 +6,12 @@ import warnings
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
-from ..ir.errors import ScheduleError
-from ..ir.target import Target
-from ..ir.tensor import Tensor
-from ..runtime.threads import get_num_threads
-from ..schedule.schedule import Schedule, create_schedule
-from ..schedule.trace import steps_from_data
+from ...ir.errors import ScheduleError
+from ...ir.target import Target
+from ...ir.tensor import Tensor
+from ...runtime.threads import get_num_threads
+from ...schedule.schedule import Schedule, create_schedule
+from ...schedule.trace import steps_from_data
 from .json_lines import RecordWarning
 from .records import Place, allowed, as_path, best_record, key_of, load_records
 

@@ -13,8 +13,8 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from ..ir.errors import ArgumentError
-from ..runtime.disk_cache import write_atomically
+from ...ir.errors import ArgumentError
+from ...runtime.disk_cache import write_atomically
 
 Item = TypeVar("Item")
 

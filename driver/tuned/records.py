@@ -17,13 +17,13 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..ir.errors import ArgumentError, user_location
-from ..ir.operation import topological_order
-from ..ir.target import Target
-from ..ir.tensor import Tensor
-from ..runtime.disk_cache import cache_directory
-from ..runtime.paths import user_path
-from .fingerprint import fingerprint
+from ...ir.errors import ArgumentError, user_location
+from ...ir.operation import topological_order
+from ...ir.target import Target
+from ...ir.tensor import Tensor
+from ...runtime.disk_cache import cache_directory
+from ...runtime.paths import user_path
+from ..caches.fingerprint import fingerprint
 from .json_lines import LineFormat, encode, parse, parse_lines, read_lines, warn_of_skipped
 
 FORMAT_VERSION = 1

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
+from ..caches.memory_cache import remember
 from .guards.conditions import MISSING
 from .guards.libraries import STANDARD, is_native, is_trusted, native_base, package_of
 from .guards.state import attributes_of, slot_value, slots_of
-from .memory_cache import remember
 
 _COLLECTIONS = (list, tuple, dict, deque, set, frozenset)
 

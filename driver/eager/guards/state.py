@@ -15,10 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.errors import Error
-from ...ir.tensor import Tensor
-from ...runtime.pytorch import is_tensor
-from ..arrays import on_host
+from ....ir.errors import Error
+from ....ir.tensor import Tensor
+from ....runtime.pytorch import is_tensor
+from ...arrays import on_host
 from .conditions import MISSING, Conditions, same_items
 from .libraries import is_native, native_base
 

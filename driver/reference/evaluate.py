@@ -9,17 +9,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from ..ir.errors import ArgumentError
-from ..ir.expr import Expr, Var
-from ..ir.operation import ComputeOp, ExternOp, Operation, ScanOp, ScatterOp, topological_order
-from ..ir.requirements import requirements_of
-from ..ir.tensor import Tensor
-from ..te.checks import as_list
-from .complex_arrays import has_complex, on_complex_arrays, real_tensors
-from .reference.arguments import bind_arguments, check_requirements
-from .reference.external import run_extern, variables_of_extern
-from .reference.operations import run_compute, run_scan, run_scatter
-from .reference.program import Environment
+from ...ir.errors import ArgumentError
+from ...ir.expr import Expr, Var
+from ...ir.operation import ComputeOp, ExternOp, Operation, ScanOp, ScatterOp, topological_order
+from ...ir.requirements import requirements_of
+from ...ir.tensor import Tensor
+from ...te.checks import as_list
+from ..complex_arrays import has_complex, on_complex_arrays, real_tensors
+from .arguments import bind_arguments, check_requirements
+from .external import run_extern, variables_of_extern
+from .operations import run_compute, run_scan, run_scatter
+from .program import Environment
 
 __all__ = ["evaluate"]
 

@@ -7,17 +7,17 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from .. import te
-from ..ir.definition import Definition
-from ..ir.dtype import FLOAT32, INDEX, DType
-from ..ir.expr import Apply, Expr, operator_of
-from ..ir.target import Target
-from ..ir.traverse import post_order, rebuild, transform
-from ..runtime import disk_cache
-from ..runtime.module import Module
-from ..runtime.nd import aligned_empty
-from ..runtime.threads import get_num_threads
-from .build import build
+from ... import te
+from ...ir.definition import Definition
+from ...ir.dtype import FLOAT32, INDEX, DType
+from ...ir.expr import Apply, Expr, operator_of
+from ...ir.target import Target
+from ...ir.traverse import post_order, rebuild, transform
+from ...runtime import disk_cache
+from ...runtime.module import Module
+from ...runtime.nd import aligned_empty
+from ...runtime.threads import get_num_threads
+from ..build import build
 
 MAIN_MEMORY_BYTES = 1 << 28
 _LEAST_BYTES = 1 << 15

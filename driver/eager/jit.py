@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import target as targets
-from ..ir.errors import ArgumentError, user_location
-from ..ir.tensor import Tensor
-from ..runtime.threads import get_num_threads
-from .arrays import QUICK_VIEWS, is_array, note_written
+from ...ir import target as targets
+from ...ir.errors import ArgumentError, user_location
+from ...ir.tensor import Tensor
+from ...runtime.threads import get_num_threads
+from ..arrays import QUICK_VIEWS, is_array, note_written
+from ..caches.memory_cache import LocalTable, remember
+from ..compile import Path
 from .call_keys import PLAIN, Symbolic, add_array, describe
-from .compile import Path
 from .guards.watcher import never
-from .memory_cache import LocalTable, remember
 from .tracing import (
     Call,
     Options,

@@ -27,7 +27,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import is_array
+from ...arrays import is_array
 from .bytecode import COMPARED, IS_NONE, LENGTH, Path, Step
 from .conditions import MISSING, same
 from .libraries import (

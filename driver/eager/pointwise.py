@@ -12,17 +12,17 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from .. import te
-from ..ir.expr import Const, Expr, TensorLoad, Var
-from ..ir.operation import ComputeOp, topological_order
-from ..ir.target import Target
-from ..ir.tensor import Tensor
-from ..ir.traverse import rebuild, substitute_all, transform
-from ..runtime.threads import get_num_threads
-from .arrays import Shape
-from .compile import compile
-from .fingerprint import fingerprint
-from .memory_cache import remember
+from ... import te
+from ...ir.expr import Const, Expr, TensorLoad, Var
+from ...ir.operation import ComputeOp, topological_order
+from ...ir.target import Target
+from ...ir.tensor import Tensor
+from ...ir.traverse import rebuild, substitute_all, transform
+from ...runtime.threads import get_num_threads
+from ..arrays import Shape
+from ..caches.fingerprint import fingerprint
+from ..caches.memory_cache import remember
+from ..compile import compile
 
 # A row of unknown length costs as much as a long one, which many short rows would feel.
 _LONGEST_FIXED_ROW = 32

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.errors import ArgumentError, user_location
-from ..ir.expr import Const
-from ..ir.operand import Operand
-from .arrays import is_array, view
+from ...ir.errors import ArgumentError, user_location
+from ...ir.expr import Const
+from ...ir.operand import Operand
+from ..arrays import is_array, view
+from ..caches.memory_cache import remember
 from .containers import Container, container_for, has_own_equality
 from .guards.conditions import bits_of
 from .guards.libraries import native_base
-from .memory_cache import remember
 
 PLAIN = frozenset((int, bool, str, type(None)))
 _SEQUENCES = frozenset((list, tuple))

@@ -11,22 +11,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import te
-from ..ir.dtype import BOOL, COMPLEX128, FLOAT64, INT64, DType, as_dtype
-from ..ir.errors import ArgumentError, ExpressionError, user_location
-from ..ir.expr import Const, Expr, Var
-from ..ir.operators import cast, common_dtype
-from ..ir.target import Target
-from ..ir.tensor import Tensor
-from ..runtime.device_array import DeviceArray
-from ..runtime.threads import get_num_threads
-from .arrays import Shape, allocator, converter, is_array, on_host, reshaped_on_device, target_for
-from .compile import Path, compile
-from .complex_arrays import has_complex, real_arrays, real_tensors
+from ... import te
+from ...ir.dtype import BOOL, COMPLEX128, FLOAT64, INT64, DType, as_dtype
+from ...ir.errors import ArgumentError, ExpressionError, user_location
+from ...ir.expr import Const, Expr, Var
+from ...ir.operators import cast, common_dtype
+from ...ir.target import Target
+from ...ir.tensor import Tensor
+from ...runtime.device_array import DeviceArray
+from ...runtime.threads import get_num_threads
+from ..arrays import Shape, allocator, converter, is_array, on_host, reshaped_on_device, target_for
+from ..caches.fingerprint import fingerprint
+from ..caches.memory_cache import remember
+from ..compile import Path, compile
+from ..complex_arrays import has_complex, real_arrays, real_tensors
 from .containers import container_for
-from .fingerprint import fingerprint
 from .guards.watcher import Watcher
-from .memory_cache import remember
 from .pointwise import pointwise, shape_of
 
 _LARGEST_FLOAT = int(sys.float_info.max)

@@ -1,0 +1,1 @@
+"""Caches of compiled kernels, on disk and in memory, and their keys."""

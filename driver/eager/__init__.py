@@ -1,0 +1,1 @@
+"""The eager front end: functions of tensors, traced and compiled when called on arrays."""
