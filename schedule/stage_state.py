@@ -112,6 +112,20 @@ class StageState(Traced):
         return self.origin_op in self._schedule.outputs
 
     @property
+    def is_inlined(self) -> bool:
+        return self._storage.inlined
+
+    @property
+    def number(self) -> int:
+        """Its place in the order of creation, by which a trace names it."""
+        assert self._number is not None
+        return self._number
+
+    def pack_loops(self, packed: Tensor) -> tuple[IterVar, ...]:
+        """The loops of this stage that index a tensor made by its `pack`, in that order."""
+        return self._loops.packs[packed]
+
+    @property
     def iter_var_attrs(self) -> dict[IterVar, LoopAnnotations]:
         """What has been said about each loop that is not plain. Changing it changes nothing."""
         return annotations_of(self._loops)
