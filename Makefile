@@ -48,6 +48,7 @@ build/tosa/.installed:
 
 # BENCH=--write puts the results in docs/performance.md.
 bench: $(VENV)/.installed-bench
+	$(BIN)/python -m benchmarks.custom $(BENCH)
 	$(BIN)/python -m benchmarks.by_hand $(BENCH)
 	$(BIN)/python -m benchmarks.overheads $(BENCH)
 	$(BIN)/python -m benchmarks.workloads $(BENCH)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import platform
 import statistics
@@ -24,10 +25,10 @@ class Timing(NamedTuple):
     spread: float  # their range, as a share of the median
 
 
-def prepare_process() -> None:
+def prepare_process(settings: Mapping[str, str] | None = None) -> None:
     """Restart with an environment that is fair to the peers, unless this is one already."""
     wanted = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS_")}
-    wanted |= _KEEP_FREED_MEMORY
+    wanted |= _KEEP_FREED_MEMORY | dict(settings or {})
     if wanted != dict(os.environ):
         os.execve(sys.executable, sys.orig_argv, wanted)
 
@@ -59,6 +60,23 @@ def time_in_turn(
         name: Timing(medians[name], (max(times) - min(times)) / medians[name])
         for name, times in samples.items()
     }
+
+
+def least_times(
+    contenders: Mapping[str, Callable[[], object]], rounds: int, threads: int = 1
+) -> dict[str, float]:
+    """Each one's shortest call. One thread is timed in CPU time, which other work disturbs less."""
+    clock = time.process_time if threads == 1 else time.perf_counter
+    least = dict.fromkeys(contenders, math.inf)
+    for _ in range(rounds):
+        for name, function in contenders.items():
+            if threads > 1:
+                time.sleep(_PAUSE_SECONDS)
+                function()  # wakes its threads
+            start = clock()
+            function()
+            least[name] = min(least[name], clock() - start)
+    return least
 
 
 def describe_machine() -> str:
