@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from .driver.eager.jit import jit
     from .driver.reference.evaluate import evaluate
     from .ir.target import Target
+    from .lower.passes import watch_passes
     from .runtime import nd
     from .runtime.device import cpu, cuda, device, gpu, vulkan
     from .runtime.packed import get_global_func, register_func
@@ -73,6 +74,7 @@ __all__ = [
     "topi",
     "tune",
     "vulkan",
+    "watch_passes",
 ]
 
 # Imported on first use, so that a program that only loads saved kernels loads no compiler.
@@ -93,6 +95,7 @@ _HOMES = {
         ".driver.reference.evaluate": "evaluate",
         ".driver.eager.jit": "jit",
         ".ir.target": "Target",
+        ".lower.passes": "watch_passes",
         ".runtime.device": "cpu cuda device gpu vulkan",
         ".runtime.packed": "get_global_func register_func",
         ".runtime.threads": "get_num_threads set_num_threads",

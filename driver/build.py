@@ -6,6 +6,7 @@ a cached kernel do not pay for them.
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -19,6 +20,7 @@ from ..ir.requirements import requirements_of, stated_by
 from ..ir.statement import Function
 from ..ir.target import Target
 from ..ir.tensor import Tensor
+from ..lower.passes import report
 from ..runtime.device_limits import resolve_target
 from ..runtime.module import Module
 from ..schedule.schedule import Schedule
@@ -125,12 +127,14 @@ def _lower(
     from ..lower.pipeline import tidy
 
     begin_phase("lowering")
+    start = time.thread_time()
     lowered = lower_schedule(
         schedule, arguments, name, target, stretched, check_bounds, supplied, probes
     )
     function = probes.completed(lowered.function) if probes else lowered.function
     requirements = requirements_of(topological_order(schedule.outputs), arguments)
     function = with_requirements(function, requirements, stretched)
+    report("lower_schedule", function, start)
     return replace(lowered, function=tidy(function))
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from ..ir.statement import Function
 from ..ir.target import Target
 from ..ir.verify import verify
@@ -17,6 +19,7 @@ from .mask_loads import mask_loads
 from .pad_tiles import pad_tiles
 from .pair_products import pair_products
 from .partition_loops import partition_loops
+from .passes import Pass, run_passes
 from .shape_loops import shape_loops
 from .simplify_loops import simplify_loops
 from .transpose_loads import transpose_loads
@@ -25,30 +28,45 @@ from .unmask_tiles import unmask_tiles
 from .unroll_loops import unroll_loops
 from .vectorize_loops import vectorize_loops
 
+EARLY_PASSES: tuple[Pass, ...] = (check_limits, simplify_loops)
+
+
+def verify_loops(function: Function) -> Function:
+    # A variable that no argument determines is the user's mistake, which the verifier is not for.
+    verify(check_variables(function))
+    return function
+
+
+def cpu_passes(target: Target) -> list[Pass]:
+    return [
+        verify_loops,
+        insert_checks,
+        partial(shape_loops, target=target),
+        check_limits,
+        partial(pad_tiles, target=target),
+        # Edges go first, so that only their copies need masks.
+        partial(partition_loops, target=target),
+        partial(mask_loads, target=target),
+        flatten_buffers,
+        unroll_loops,
+        partial(cut_vectors, target=target),
+        partial(vectorize_loops, target=target),
+        partial(unmask_tiles, target=target),
+        pair_products,
+        transpose_loads,
+        interleave_stores,
+        transpose_stores,
+        hoist_divisions,
+        bind_arguments,
+        partial(expand_math, target=target),
+    ]
+
 
 def tidy(function: Function) -> Function:
     """Early loop IR in its shortest form, which is the one that users read."""
-    return simplify_loops(check_limits(function))
+    return run_passes(EARLY_PASSES, function, verifiable=False)
 
 
 def finalize(function: Function, target: Target) -> Function:
     """Final loop IR for a tidied function."""
-    # A variable that no argument determines is the user's mistake, which the verifier is not for.
-    verify(check_variables(function))
-    function = insert_checks(function)
-    function = check_limits(shape_loops(function, target))
-    function = pad_tiles(function, target)
-    # Edges go first, so that only their copies need masks.
-    function = partition_loops(function, target)
-    function = mask_loads(function, target)
-    function = flatten_buffers(function)
-    function = unroll_loops(function)
-    function = vectorize_loops(cut_vectors(function, target), target)
-    function = unmask_tiles(function, target)
-    function = pair_products(function)
-    function = transpose_loads(function)
-    function = interleave_stores(function)
-    function = transpose_stores(function)
-    function = hoist_divisions(function)
-    function = bind_arguments(function)
-    return expand_math(function, target)
+    return run_passes(cpu_passes(target), function)

@@ -14,6 +14,7 @@ from typing import Any
 from ...ir.errors import Error, ScheduleError
 from ...ir.target import Target
 from ...ir.tensor import Tensor
+from ...lower.passes import is_watched
 from ...runtime import disk_cache
 from ...runtime.module import Module
 from ...runtime.serialize import module_from_bytes, module_to_bytes
@@ -73,7 +74,7 @@ def cached_build(
     """
     rebuilt = cache(lambda: build(copy()))
     keys = _keys(schedule, options, target)
-    for key in keys:
+    for key in () if is_watched() else keys:
         if (data := disk_cache.load(key)) is not None:
             try:
                 return module_from_bytes(data, lambda fmt: rebuilt()._generate(fmt))

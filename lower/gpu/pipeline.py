@@ -6,13 +6,16 @@ that users can read the result of those.
 
 from __future__ import annotations
 
+from functools import partial
+
 from ...ir.statement import Function
 from ...ir.target import Target
-from ...ir.verify import verify
-from ..bind_arguments import bind_arguments, check_variables
+from ..bind_arguments import bind_arguments
 from ..expand_math import expand_math
 from ..flatten_buffers import flatten_buffers
 from ..limits import check_limits
+from ..passes import Pass, run_passes
+from ..pipeline import verify_loops
 from ..shape_loops import shape_loops
 from .contain_failures import contain_failures
 from .expand_loops import expand_loops
@@ -22,17 +25,23 @@ from .move_large_locals import move_large_locals
 from .resolve_calls import resolve_calls
 
 
+def gpu_passes(target: Target) -> list[Pass]:
+    return [
+        verify_loops,
+        resolve_calls,
+        contain_failures,
+        *([move_large_locals] if target.is_cuda else []),
+        keep_in_registers,
+        partial(shape_loops, target=target),
+        check_limits,
+        flatten_buffers,
+        expand_loops,
+        bind_arguments,
+        partial(expand_math, target=target),
+        partial(split_kernels, target=target),
+    ]
+
+
 def finalize_kernels(function: Function, target: Target) -> Function:
     """The host's statements for a tidied function, with a `Launch` for each kernel."""
-    verify(check_variables(function))
-    function = resolve_calls(function)
-    function = contain_failures(function)
-    if target.is_cuda:
-        function = move_large_locals(function)
-    function = keep_in_registers(function)
-    function = check_limits(shape_loops(function, target))
-    function = flatten_buffers(function)
-    function = expand_loops(function)
-    function = bind_arguments(function)
-    function = expand_math(function, target)
-    return split_kernels(function, target)
+    return run_passes(gpu_passes(target), function)

@@ -82,6 +82,18 @@ def test_show_prints_each_form(run):
     assert "exp(" in shown["loops"] and "define " in shown["llvm"] and "ret" in shown["asm"]
 
 
+@pytest.mark.parametrize(("target", "last"), [("llvm", "expand_math"), ("cuda", "split_kernels")])
+def test_show_watches_the_passes(run, target, last):
+    line = f"show exp 64 --target {target} --passes --time --verify --after flatten_buffers"
+    shown = run(f"{line} --after expand_math --json")
+    assert (shown["passes"][0], shown["passes"][-1]) == ("lower_schedule", last)
+    assert list(shown["time"])[:-1] == list(dict.fromkeys(shown["passes"])) and shown["verified"]
+    before, expanded = (each["loops"] for each in shown["after"])
+    assert "exp(" in before and "exp(" not in expanded
+    assert "# after flatten_buffers\ndef " in run(line)
+    assert "# after verify_loops" not in run(f"show exp 64 --target {target} --after all")
+
+
 def test_info(run):
     facts = run("info --json")
     assert facts["cpu"] == tw.Target("llvm").cpu and facts["targets"]["llvm"]
@@ -105,6 +117,7 @@ def test_info(run):
         ("bench own.py:shifted int8 --size n=1.5", "must be an integer"),
         ("bench own.py:shifted int8 --size n=-1", "negative shape (-1,)"),
         ("show exp --target vulkan --asm", "use --loops"),
+        ("show exp --after vectorise_loops", "did you mean vectorize_loops?"),
         ("tune exp --log own.py", "other than tuning records"),
         ("bench bad.py:f", "at bad.py:2"),
         ("bench exp --target lvm", "did you mean llvm?"),

@@ -125,6 +125,7 @@ def _check_on_gpu(schedule, arguments, expectation, checks, target):
         _check_replay(schedule, arguments, str(module))
 
 
+@tw.watch_passes(verify=True)
 def check(schedule, arguments, data, layouts, checks=EVERY_CHECK, target="llvm"):
     """`data` gives each size's value and each input's range; `layouts`, those of arguments."""
     if as_target(target).is_gpu:

@@ -134,6 +134,7 @@ def _check_empty(graph, run, constants, generator):
 
 
 @np.errstate(all="ignore")
+@tw.watch_passes(verify=True)
 def check(graph, seed, tuned=False):
     """With `tuned`, the auto-scheduler's decisions are drawn at random, as the tuner's are."""
     generator, finals, threads = np.random.default_rng(seed), [], tw.get_num_threads()
