@@ -16,7 +16,7 @@ from ..ir.buffer import Buffer
 from ..ir.errors import ArgumentError, user_location
 from ..ir.expr import Var
 from ..ir.operation import topological_order
-from ..ir.requirements import requirements_of, stated_by
+from ..ir.requirements import requirements_of
 from ..ir.statement import Function
 from ..ir.target import Target
 from ..ir.tensor import Tensor
@@ -259,8 +259,7 @@ def build_schedule(
         return Profiler(lambda probes: compile_schedule(as_built(), probes))
 
     if cache:
-        stated = stated_by(topological_order(schedule.outputs))
-        options = [arguments, stretched, name, bool(check_bounds), supplied, stated]
+        options = [arguments, stretched, name, bool(check_bounds), supplied]
         module = cached_build(schedule, options, target, compile_schedule, as_built)
     else:
         module = compile_schedule(schedule)

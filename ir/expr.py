@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar
 
 from .dtype import BOOL, HANDLE, INDEX, DType
 from .errors import ExpressionValueError
@@ -37,6 +37,7 @@ class Expr(Operand):
     variables: frozenset[Var]
     reads_memory: bool  # true also of anything that holds an external call
     analysis: Any  # the affine form, which `arith` keeps here once it is known
+    incidental: ClassVar[tuple[str, ...]] = ("analysis", "reads_memory", "variables")
 
     def _initialize(self, dtype: DType, operands: tuple[Expr, ...], reads: bool = False) -> None:
         if dtype.is_complex:
@@ -120,6 +121,7 @@ class Var(Expr):
     """A variable. Its identity is the object; the name is only for people."""
 
     __slots__ = ("_index", "is_size", "name", "serial")
+    incidental = ("_index", "serial")
 
     def __init__(self, name: str, dtype: DType = INDEX, is_size: bool = False):
         self._initialize(dtype, ())
@@ -338,6 +340,7 @@ class Reduce(Expr):
     """
 
     __slots__ = ("axis", "combiner", "condition", "init", "source", "value_index")
+    incidental = ("condition", "init", "source")  # they are the operands
 
     def __init__(
         self,

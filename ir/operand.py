@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from . import numpy_calls
 
@@ -40,6 +40,7 @@ class Operand:
     __slots__ = ()
 
     readings: tuple[Any, Any] | None = None  # see `literals`
+    incidental: ClassVar[tuple[str, ...]] = ("readings",)  # left out of cache keys: see `fields`
 
     def as_expr(self) -> Expr:
         raise NotImplementedError

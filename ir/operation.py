@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from .buffer import Buffer
 from .definition import Definition, define
@@ -19,8 +19,12 @@ from .traverse import memory_nodes
 class Operation:
     """Something that produces tensors."""
 
+    name: str
     axis: Sequence[IterVar] = ()
     reduce_axis: Sequence[IterVar] = ()
+
+    # Left out of cache keys (see `fields`), which describe the outputs and requirements apart.
+    incidental: ClassVar[tuple[str, ...]] = ("attrs", "location", "outputs", "reduce_axis", "tag")
 
     def __init__(
         self,
@@ -76,6 +80,8 @@ def _bounds(axes: Iterable[IterVar]) -> list[Expr]:
 class PlaceholderOp(Operation):
     """An input, or the state of a scan."""
 
+    incidental = ("dtype", "shape")  # those of the output
+
     def __init__(self, name: str, shape: Sequence[Expr], dtype: DType):
         super().__init__(name, [(shape, dtype)])
         self.shape = list(shape)
@@ -88,6 +94,9 @@ class ComputeOp(Operation):
     Either no body holds a Reduce, or body n is result n of one and the same reduction. The
     bounds of a reduce axis may use the spatial axes, earlier reduce axes and tensor elements.
     """
+
+    body: list[Expr]
+    incidental = ("reduction",)
 
     def __init__(
         self,
@@ -139,6 +148,13 @@ class ScatterOp(Operation):
     axis is DataPar only if points that differ in it never meet in an element; the others are
     CommReduce, or Ordered if there is no combiner.
     """
+
+    elements: list[IterVar]
+    init: list[Expr]
+    index: list[Expr]
+    body: list[Expr]
+    condition: Expr
+    combiner: Reducer | None
 
     def __init__(
         self,
@@ -194,6 +210,12 @@ class ScanOp(Operation):
     outputs. Every init and update is a distinct output of a ComputeOp.
     """
 
+    scan_axis: IterVar
+    init: list[Tensor]
+    update: list[Tensor]
+    state_placeholder: list[Tensor]
+    inputs: list[Tensor]
+
     def __init__(
         self,
         name: str,
@@ -234,6 +256,11 @@ class ExternOp(Operation):
     The statements use the front end's dtypes: their loop variables and indices need not be
     `index`. `normalize_statement` makes loop IR of them.
     """
+
+    inputs: list[Tensor]
+    input_placeholders: list[Buffer]
+    output_placeholders: list[Buffer]
+    body: Statement
 
     def __init__(
         self,

@@ -103,6 +103,7 @@ class For(Statement):
     body: Statement
     kind: LoopKind = "serial"
     origin: Origin | None = None
+    incidental: ClassVar[tuple[str, ...]] = ("origin",)  # left out of cache keys
 
     def expressions(self) -> tuple[Expr, ...]:
         return (self.start, self.stop)

@@ -172,6 +172,7 @@ class Target:
     kind: TargetKind
     attrs: dict[str, str]
     host: Target | None
+    _machine: _Machine
 
     def __init__(self, target: Target | str | Mapping[str, Any], host: Any = None):
         if isinstance(target, Target):
@@ -184,7 +185,7 @@ class Target:
         self.kind = TargetKind(kind)
         self.host = None if host is None else Target(host)
         if self.is_gpu:
-            self._machine: _Machine = self.host._machine if self.host else _host()
+            self._machine = self.host._machine if self.host else _host()
         else:
             triple = self.attrs.get("mtriple", self.attrs.get("target", ""))
             self._machine = _resolve(triple, self.mcpu, self.mattr)

@@ -41,6 +41,11 @@ class IterVar(Operand):
     Parallelized: ClassVar[int] = 7
     Tensorized: ClassVar[int] = 8
 
+    dom: Range | None
+    var: Var
+    iter_type: int
+    thread_tag: str
+
     def __init__(self, dom: Range | None, var: Var, iter_type: int, thread_tag: str = ""):
         self.dom = dom
         self.var = var

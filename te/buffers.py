@@ -32,9 +32,10 @@ class Buffer(ir_buffer.Buffer):
     READ = 1
     WRITE = 2
     # A tensor intrinsic runs only where its buffer starts at a multiple of this many elements.
-    offset_factor = 1
+    offset_factor: int = 1
     data_alignment = _ALIGNMENT
     axis_separators: tuple[int, ...] = ()
+    incidental = ("axis_separators", "data_alignment")  # they have no effect
 
     @property
     def buffer_type(self) -> int:

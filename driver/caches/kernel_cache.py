@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any
 
 from ...ir.errors import Error, ScheduleError
+from ...ir.fingerprint import fingerprint
 from ...ir.target import Target
 from ...ir.tensor import Tensor
 from ...lower.passes import is_watched
@@ -19,7 +20,6 @@ from ...runtime import disk_cache
 from ...runtime.module import Module
 from ...runtime.serialize import module_from_bytes, module_to_bytes
 from ...schedule.schedule import Schedule, create_schedule
-from .fingerprint import fingerprint
 
 # A smaller computation is scheduled in about the time that looking it up would take.
 _FEWEST_CACHED_STAGES = 16
@@ -52,10 +52,8 @@ def _keys(schedule: Schedule, options: Sequence[Any], target: Target) -> list[st
         trace, version = schedule.trace(), _compiler_version()
     except (ScheduleError, OSError):
         return []
-    machine = [target.triple, target.cpu, target.features, target.cache_line_bytes]
-    machine += [str(target)] * target.is_gpu
     imports = [stage._imports for stage in schedule.stages]
-    extra = [options, repr(trace), imports, machine, version]
+    extra = [options, repr(trace), imports, target, version]
     key = fingerprint(schedule.outputs, extra, with_names=True)
     lines = ascii([stage.origin_op.location for stage in schedule.stages])
     return [key, hashlib.sha256((key + lines).encode()).hexdigest()]
@@ -96,8 +94,7 @@ def cached_schedule(
     if len(schedule.stages) < _FEWEST_CACHED_STAGES:
         return plan()
     try:
-        machine = [str(target), target.cpu, target.features, target.cache_bytes]
-        extra = ["schedule", options, machine, _compiler_version()]
+        extra = ["schedule", options, target, _compiler_version()]
     except OSError:
         return plan()
     key = fingerprint(schedule.outputs, extra, with_names=False)

@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 
 from ... import te
 from ...ir.expr import Const, Expr, TensorLoad, Var
+from ...ir.fingerprint import fingerprint
 from ...ir.operation import ComputeOp, topological_order
 from ...ir.target import Target
 from ...ir.tensor import Tensor
 from ...ir.traverse import rebuild, substitute_all, transform
 from ...runtime.threads import get_num_threads
 from ..arrays import Shape
-from ..caches.fingerprint import fingerprint
 from ..caches.memory_cache import remember
 from ..compile import compile
 

@@ -15,13 +15,13 @@ from ... import te
 from ...ir.dtype import BOOL, COMPLEX128, FLOAT64, INT64, DType, as_dtype
 from ...ir.errors import ArgumentError, ExpressionError, user_location
 from ...ir.expr import Const, Expr, Var
+from ...ir.fingerprint import fingerprint
 from ...ir.operators import cast, common_dtype
 from ...ir.target import Target
 from ...ir.tensor import Tensor
 from ...runtime.device_array import DeviceArray
 from ...runtime.threads import get_num_threads
 from ..arrays import Shape, allocator, converter, is_array, on_host, reshaped_on_device, target_for
-from ..caches.fingerprint import fingerprint
 from ..caches.memory_cache import remember
 from ..compile import Path, compile
 from ..complex_arrays import has_complex, real_arrays, real_tensors

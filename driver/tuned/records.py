@@ -18,12 +18,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...ir.errors import ArgumentError, user_location
+from ...ir.fingerprint import fingerprint
 from ...ir.operation import topological_order
 from ...ir.target import Target
 from ...ir.tensor import Tensor
 from ...runtime.disk_cache import cache_directory
 from ...runtime.paths import user_path
-from ..caches.fingerprint import fingerprint
 from .json_lines import LineFormat, encode, parse, parse_lines, read_lines, warn_of_skipped
 
 FORMAT_VERSION = 1
@@ -129,7 +129,7 @@ def computation_of(outputs: Sequence[Tensor], constants: Collection[Tensor]) -> 
     # By position, so that neither the order of `constants` nor an unused one matters.
     given = {each.op for each in constants if isinstance(each, Tensor)}
     fixed = [place for place, op in enumerate(topological_order(operations)) if op in given]
-    return fingerprint(operations, fixed, with_names=False)
+    return fingerprint(operations, fixed, with_names=False, version=1)
 
 
 def target_name(target: Target) -> str:

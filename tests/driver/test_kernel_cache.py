@@ -12,7 +12,7 @@ from support.evaluation import ints
 from support.schedules import Blur
 from tilewright import te, tir
 from tilewright.driver.caches import kernel_cache
-from tilewright.driver.caches.fingerprint import fingerprint
+from tilewright.ir.fingerprint import fingerprint
 from tilewright.ir.target import as_target
 
 

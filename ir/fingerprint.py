@@ -1,0 +1,133 @@
+"""Digests of computations, equal for two that have the same structure."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .buffer import Buffer
+from .expr import Expr, Var
+from .fields import key_fields
+from .operation import Operation, topological_order
+from .requirements import stated_by
+from .stated import Stated
+from .tensor import Tensor
+from .traverse import post_order
+
+VERSION = 2
+
+# Tuning records store a digest of version 1, so each later field is listed here with its version.
+_FIRST_VERSION = {
+    ("Address", "shape"): 2,
+    ("Buffer", "offset_factor"): 2,
+    ("Checked", "message"): 2,
+    ("IterVar", "thread_tag"): 2,
+}
+# These have fixed places in an entry.
+_POSITIONAL = ("name", "operands")
+
+
+class _Describer:
+    """Writes each shared object once, and refers to it by number after that."""
+
+    def __init__(self, with_names: bool, version: int):
+        self.with_names, self.version = with_names, version
+        self.numbers: dict[int, int] = {}
+        self.entries: list[Any] = []
+        self.layouts: dict[type, list[str]] = {}
+
+    def enter(self, value: object, entry: Any) -> None:
+        self.numbers[id(value)] = len(self.entries)
+        self.entries.append(entry)
+
+    def describe(self, value: Any) -> Any:
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if id(value) in self.numbers:
+            return (self.numbers[id(value)],)
+        if isinstance(value, list | tuple):
+            return [self.describe(item) for item in value]
+        if isinstance(value, Tensor):
+            return (self.describe(value.op), value.value_index)
+        if isinstance(value, Expr):
+            self._enter_nodes(value)
+        elif isinstance(value, Mapping):
+            return self.describe(sorted(value.items()))
+        elif isinstance(value, frozenset):
+            return self.describe(sorted(value))
+        else:
+            self.enter(value, self._object(value))
+        return (self.numbers[id(value)],)
+
+    def _enter_nodes(self, root: Expr) -> None:
+        def is_opened(node: Expr) -> bool:
+            return id(node) not in self.numbers and type(node) is not Stated
+
+        pending = post_order([root], is_opened)[::-1]
+        while pending:
+            if id(node := pending.pop()) in self.numbers:
+                continue
+            if type(node) is not Stated:
+                self.enter(node, self._node(node))
+            elif id(node.formula) in self.numbers:  # derivatives are no part of what is computed
+                self.numbers[id(node)] = self.numbers[id(node.formula)]
+            else:
+                pending += node, *reversed(post_order([node.formula], is_opened))
+
+    def _fields(self, value: object) -> list[Any]:
+        declared, kind = key_fields(value), type(value)
+        if (names := self.layouts.get(kind)) is None:
+            skipped = (*_POSITIONAL, "dtype") if isinstance(value, Expr) else _POSITIONAL
+            names = self.layouts[kind] = [
+                name
+                for name in (sorted(declared) if isinstance(value, Expr | Operation) else declared)
+                if name not in skipped
+                and _FIRST_VERSION.get((kind.__name__, name), 1) <= self.version
+            ]
+        return [(name, self.describe(getattr(value, name))) for name in names]
+
+    def _node(self, node: Expr) -> Any:
+        operands = [self.numbers[id(operand)] for operand in node.operands]
+        name = getattr(node, "name", None) if self.with_names or type(node) is not Var else None
+        entry = [type(node).__name__, node.dtype, name, operands, self._fields(node)]
+        if type(node) is Var and node.index is not node:
+            entry.append(self.describe(node.index))  # statements may use only the `index` form
+        return entry
+
+    def _object(self, value: Any) -> Any:
+        if isinstance(value, Operation):
+            results = [(self.describe(each.shape), each.dtype) for each in value.outputs]
+            fields = [results, self._fields(value)]
+        else:
+            fields = self._fields(value)
+        named = self.with_names and isinstance(value, Operation | Buffer)
+        return [type(value).__name__, value.name if named else None, fields]
+
+
+def fingerprint(
+    outputs: Sequence[Operation],
+    extra: Any = None,
+    with_names: bool = False,
+    *,
+    inputs: Sequence[Tensor] = (),
+    version: int = VERSION,
+) -> str:
+    """A digest of the operations, all that they depend on, and `extra`.
+
+    `extra` may hold tensors, expressions, targets, and lists and dicts of plain values. Of the
+    `inputs`, only the position, shape and dtype count, and not how they are computed, so a kernel
+    has the same key wherever it lies in a graph. A digest of a given `version` never changes.
+    """
+    describer = _Describer(with_names, version)
+    for tensor in inputs:
+        name = tensor.name if with_names else None
+        describer.enter(tensor, ["input", name, describer.describe(tensor.shape), tensor.dtype])
+    given = set(map(id, inputs))
+    # Producers go first, so that describing a reader never has far to recurse.
+    order = topological_order(
+        outputs, lambda op: (each.op for each in op.input_tensors if id(each) not in given)
+    )
+    parts = [order, outputs, extra, *([stated_by(order)] if version > 1 else [])]
+    described = describer.describe(parts)
+    return hashlib.sha256(ascii([describer.entries, described]).encode()).hexdigest()
