@@ -7,7 +7,7 @@ processor offers.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 KIB = 1024
@@ -17,6 +17,16 @@ MIB = 1024 * KIB
 class Processor(NamedTuple):
     features: str
     cache_bytes: tuple[int, int, int] = (32 * KIB, 256 * KIB, 8 * MIB)
+    # Whether its gather instruction beats a scalar load for each lane.
+    has_fast_gathers: bool = False
+    # Cycles between two divisions of whole vectors of float32, and of float64.
+    division_cycles: tuple[float, float] = (4, 5)
+    # Cycles for a load that straddles two cache lines.
+    split_load_cycles: float = 1
+    # What a vector must start on to be stored past the caches. NumPy's arrays are sure of only 16
+    # bytes. But Intel's servers flush a cache line that is left partly written between steps, and
+    # then plain stores are twice as fast.
+    streaming_alignment: int = 16
 
 
 # Each feature, with those that it implies. A host is used with the ones it has of these.
@@ -48,6 +58,11 @@ _V4 = f"{_V3} avx512cd avx512bw avx512dq avx512vl"
 _ICELAKE = f"{_V4} prfchw avx512vnni avx512ifma avx512vbmi avx512vbmi2 avx512bitalg avx512vpopcntdq"
 _ARMV82 = "crc lse rdm fullfp16 dotprod"
 
+
+def _intel_avx512(features: str, cache_bytes: tuple[int, int, int]) -> Processor:
+    return Processor(features, cache_bytes, True, (11, 16), 2, 64)
+
+
 _FAMILIES: dict[str, dict[str, Processor]] = {
     "x86_64": {
         "x86-64 generic k8 opteron athlon64": Processor(""),
@@ -60,20 +75,22 @@ _FAMILIES: dict[str, dict[str, Processor]] = {
         "sandybridge corei7-avx bdver1": Processor(_AVX),
         "ivybridge core-avx-i btver2": Processor(f"{_AVX} f16c"),
         "bdver2 bdver3": Processor(f"{_AVX} f16c fma bmi lzcnt"),
-        "x86-64-v3 haswell core-avx2 bdver4": Processor(_V3),
-        "broadwell skylake": Processor(f"{_V3} prfchw"),
+        "x86-64-v3 haswell core-avx2 bdver4": Processor(_V3, division_cycles=(5, 8)),
+        "broadwell skylake": Processor(f"{_V3} prfchw", division_cycles=(5, 8)),
         "znver1 znver2 znver3": Processor(f"{_V3} prfchw", (32 * KIB, 512 * KIB, 32 * MIB)),
         "alderlake raptorlake meteorlake arrowlake arrowlake-s lunarlake pantherlake gracemont "
         "sierraforest grandridge clearwaterforest": Processor(
-            f"{_V3} prfchw avxvnni", (32 * KIB, 1280 * KIB, 24 * MIB)
+            f"{_V3} prfchw avxvnni", (32 * KIB, 1280 * KIB, 24 * MIB), True, (5, 8)
         ),
-        "knl knm": Processor(f"{_V3} avx512cd"),
-        "x86-64-v4 skylake-avx512 skx cannonlake": Processor(_V4, (32 * KIB, MIB, 32 * MIB)),
-        "cascadelake": Processor(f"{_V4} prfchw avx512vnni", (32 * KIB, MIB, 32 * MIB)),
-        "cooperlake": Processor(f"{_V4} prfchw avx512vnni avx512bf16", (32 * KIB, MIB, 32 * MIB)),
-        "icelake-client rocketlake": Processor(_ICELAKE, (48 * KIB, 512 * KIB, 8 * MIB)),
-        "icelake-server tigerlake": Processor(_ICELAKE, (48 * KIB, 1280 * KIB, 24 * MIB)),
-        "sapphirerapids emeraldrapids graniterapids graniterapids-d diamondrapids": Processor(
+        "knl knm": _intel_avx512(f"{_V3} avx512cd", (32 * KIB, 256 * KIB, 8 * MIB)),
+        "x86-64-v4 skylake-avx512 skx cannonlake": _intel_avx512(_V4, (32 * KIB, MIB, 32 * MIB)),
+        "cascadelake": _intel_avx512(f"{_V4} prfchw avx512vnni", (32 * KIB, MIB, 32 * MIB)),
+        "cooperlake": _intel_avx512(
+            f"{_V4} prfchw avx512vnni avx512bf16", (32 * KIB, MIB, 32 * MIB)
+        ),
+        "icelake-client rocketlake": _intel_avx512(_ICELAKE, (48 * KIB, 512 * KIB, 8 * MIB)),
+        "icelake-server tigerlake": _intel_avx512(_ICELAKE, (48 * KIB, 1280 * KIB, 24 * MIB)),
+        "sapphirerapids emeraldrapids graniterapids graniterapids-d diamondrapids": _intel_avx512(
             f"{_ICELAKE} avxvnni avx512bf16 avx512fp16", (48 * KIB, 2 * MIB, 64 * MIB)
         ),
         "znver4": Processor(f"{_ICELAKE} avx512bf16", (32 * KIB, MIB, 32 * MIB)),
@@ -103,6 +120,11 @@ PROCESSORS: dict[str, dict[str, Processor]] = {
     architecture: {name: each for names, each in families.items() for name in names.split()}
     for architecture, families in _FAMILIES.items()
 }
+
+
+def typical_processor(features: Collection[str]) -> Processor:
+    """What to assume of a processor that the table does not name."""
+    return PROCESSORS["x86_64"]["x86-64-v4"] if "avx512f" in features else Processor("")
 
 
 def with_implied(architecture: str, features: Iterable[str]) -> set[str]:

@@ -13,7 +13,15 @@ from typing import Any, NamedTuple
 from .dtype import as_dtype
 from .errors import TargetError
 from .host_features import host_features
-from .processors import BASELINE, FEATURES, PROCESSORS, REQUIRED, Processor, with_implied
+from .processors import (
+    BASELINE,
+    FEATURES,
+    PROCESSORS,
+    REQUIRED,
+    Processor,
+    typical_processor,
+    with_implied,
+)
 
 __all__ = ["Target", "TargetKind", "as_target"]
 
@@ -71,6 +79,16 @@ def _host_caches(assumed: tuple[int, int, int]) -> tuple[tuple[int, int, int], i
         except (OSError, ValueError, LookupError):
             continue  # virtual machines often describe their caches only in part
     return (sizes[0], sizes[1], sizes[2]), line
+
+
+@cache
+def _host_has_slowed_gathers() -> bool:
+    """Whether the microcode against Gather Data Sampling makes gathers several times slower."""
+    try:
+        status = Path("/sys/devices/system/cpu/vulnerabilities/gather_data_sampling").read_text()
+    except OSError:
+        return False
+    return status.startswith(("Mitigation", "Unknown"))
 
 
 @cache
@@ -334,6 +352,17 @@ class Target:
     def cpu(self) -> str:
         """The processor that code is tuned for."""
         return self._machine.cpu
+
+    @property
+    def processor(self) -> Processor:
+        """The costs of the processor that code is tuned for."""
+        features = self._machine.features
+        known = PROCESSORS[self.architecture].get(self.cpu)
+        if known is None or self.cpu == BASELINE[self.architecture]:
+            known = typical_processor(features)
+        if self.cpu == _host().cpu and _host_has_slowed_gathers():
+            return known._replace(has_fast_gathers=False)
+        return known
 
     @property
     def features(self) -> str:

@@ -79,16 +79,6 @@ def stored_dtype(dtype: DType) -> DType:
     return _BYTE.with_lanes(dtype.lanes) if dtype.is_bool else dtype
 
 
-def _streaming_alignment(target: Target, size: int) -> int:
-    """What a vector of `size` bytes must start on to be stored past the caches.
-
-    NumPy's arrays are sure of only 16 bytes, which is the least. But Intel's servers flush a cache
-    line that is left partly written between steps, and then plain stores are twice as fast.
-    """
-    is_intel_server = target.vector_bytes == 64 and not target.cpu.startswith("znver")
-    return 64 if is_intel_server and size % 64 == 0 else 16
-
-
 class Transfer:
     """One load or store, given the values of `access.operands`."""
 
@@ -188,7 +178,9 @@ class Transfer:
     def _write(self, lanes: int, address: str, value: str) -> None:
         builder, size = self.builder, self.dtype.itemsize
         store = f"store {vector_type(self.element, lanes)} {value}, ptr {address}, align "
-        alignment = _streaming_alignment(self.target, lanes * size)
+        alignment = self.target.processor.streaming_alignment if self.streaming else 16
+        if self.target.vector_bytes < alignment or lanes * size % alignment:
+            alignment = 16
         if self.streaming and lanes * size % alignment == 0:
             bits = builder.let(f"ptrtoint ptr {address} to i64")
             rest = builder.let(f"and i64 {bits}, {alignment - 1}")
