@@ -8,13 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..ir.arith.affine import linear_in
 from ..ir.arith.analyzer import Analyzer
 from ..ir.dtype import as_dtype
 from ..ir.errors import ArgumentError
 from ..ir.expr import Const, Expr, Var, index_constant
 from ..ir.indexing import to_index
 from ..ir.operation import topological_order
+from ..ir.sizes import size_values
 from ..ir.tensor import Tensor
 from ..ir.traverse import substitute
 from ..runtime.module import Module
@@ -147,25 +147,16 @@ class Kernel:
 
     def _solve(self, given: Sequence[Any]) -> dict[Var, Expr]:
         """The size variables. The kernel itself checks that the arguments agree on them."""
-        equations: list[tuple[Expr, int]] = []
+        equations: list[tuple[Expr, Expr]] = []
         fixed = zip(self._fixed, self._constants, strict=True)
         known = [(x, self._sizes_in(x, value)) for x, value in fixed if is_symbolic(x)]
         for parameter, value in [*known, *zip(self._inputs, given, strict=True)]:
             if isinstance(parameter, Tensor):
-                equations += zip(dimensions(parameter), map(int, value), strict=True)
+                actual = (index_constant(int(extent)) for extent in value)
+                equations += zip(dimensions(parameter), actual, strict=True)
             elif value is not None:
-                equations.append((parameter.index, value))
-        values: dict[Var, Expr] = {}
-        for _ in equations:
-            for extent, value in equations:
-                if len(unknown := extent.variables - values.keys()) == 1:
-                    (size,) = unknown
-                    line = linear_in(substitute(extent, values), size)
-                    if line is not None and isinstance(line[1], Const) and line[1].value:
-                        values[size] = (index_constant(value) - line[0]) // line[1]
-            if self._sizes <= values.keys():
-                break
-        return values
+                equations.append((parameter.index, index_constant(value)))
+        return size_values(equations, {})
 
     def profile(self, *arguments: Any, seconds: float = 0.3) -> Any:
         """`Module.profile`, on the inputs alone."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from .expr import Expr, Var
+from .expr import Const, Expr, TensorLoad, Var
 from .indexing import normalize, to_index
 from .tensor import IterVar, Reducer
 
@@ -92,3 +92,27 @@ def define(
         reducer=reducer,
         initial=tuple(rest[len(values) :]),
     )
+
+
+def _equals(expr: Expr, number: int) -> bool:
+    return isinstance(expr, Const) and expr.value == number
+
+
+def is_own_element(
+    load: TensorLoad, elements: Sequence[Dimension], broadcasts: bool = False
+) -> bool:
+    """Whether a load reads its tensor at the element being computed, as in `B[i, j] = A[i, j]`.
+
+    The index of an axis of extent 1 may be written as 0. If it `broadcasts`, the tensor may also
+    lack leading dimensions, or have an extent of 1 where the reader has more.
+    """
+    missing = len(elements) - len(load.operands)
+    if missing < 0 or (missing and not broadcasts):
+        return False
+    for index, extent, own in zip(
+        load.operands, load.tensor.shape, elements[missing:], strict=True
+    ):
+        is_single = _equals(own.extent, 1) or (broadcasts and _equals(extent, 1))
+        if index is not own.var and not (is_single and _equals(index, 0)):
+            return False
+    return True

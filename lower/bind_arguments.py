@@ -10,14 +10,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..ir.arith.affine import linear_in
 from ..ir.buffer import Buffer
-from ..ir.dtype import INDEX
 from ..ir.errors import ArgumentError
 from ..ir.expr import ONE, ZERO, Const, Expr, Var
 from ..ir.indexing import to_index
 from ..ir.operators import any_of
 from ..ir.requirements import Requirement, literal
+from ..ir.sizes import Solved, solving_steps
 from ..ir.statement import Assert, Bind, Block, For, Function, Statement, block, walk
 from ..ir.tensor import Tensor
 from .loop_tools import layout_variables, replace_buffers
@@ -58,18 +57,6 @@ def _non_negative(size: Var, source: str) -> Statement:
     return Assert(size >= ZERO, "ArgumentError", message, (size,))
 
 
-def _solve(dimension: _Dimension, known: dict[Var, str]) -> Bind | None:
-    """The value of the one unknown in a dimension, if the dimension is linear in it."""
-    unknown = dimension.declared.variables - known.keys()
-    if len(unknown) != 1:
-        return None
-    (size,) = unknown
-    line = linear_in(dimension.declared, size) if size.dtype is INDEX else None
-    if line is None or not isinstance(line[1], Const) or line[1].value == 0:
-        return None
-    return Bind(size, (dimension.received - line[0]) // line[1])
-
-
 def _agreement(dimension: _Dimension, known: dict[Var, str]) -> Statement:
     sizes = sorted(dimension.declared.variables, key=lambda size: size.serial)
     sources = "; ".join(f"{literal(size.name)} comes from {known[size]}" for size in sizes)
@@ -95,30 +82,17 @@ def _bindings(
                 # A plain variable, since a size is taken to pass this test.
                 given = Var(scalar.name)
                 statements += [Bind(given, scalar.index), _non_negative(given, source)]
-    # Bare uses go first: they give a size directly, and need no check.
-    waiting = sorted(dimensions, key=lambda each: not isinstance(each.declared, Var))
-    while waiting:
-        postponed = []
-        for dimension in waiting:
-            binding = _solve(dimension, known)
-            if binding is not None:
-                size = binding.var
-                source = f"dimension {dimension.position} of {literal(dimension.buffer.name)}"
-                known[size] = source
-                if size is dimension.declared:
-                    statements.append(binding)
-                    continue
-                if size.is_size:
-                    given = Var(size.name)
-                    statements += [Bind(given, binding.value), _non_negative(given, source)]
-                statements.append(binding)
-            if dimension.declared.variables <= known.keys():
-                statements.append(_agreement(dimension, known))
-            else:
-                postponed.append(dimension)
-        if len(postponed) == len(waiting):
-            break
-        waiting = postponed
+    for step in solving_steps([each.declared for each in dimensions], known):
+        dimension = dimensions[step.position]
+        if not isinstance(step, Solved):
+            statements.append(_agreement(dimension, known))
+            continue
+        size, value = step.size, step.value(dimension.received)
+        known[size] = source = f"dimension {dimension.position} of {literal(dimension.buffer.name)}"
+        if size.is_size and size is not dimension.declared:
+            given = Var(size.name)
+            statements += [Bind(given, value), _non_negative(given, source)]
+        statements.append(Bind(size, value))
     return statements, known.keys()
 
 

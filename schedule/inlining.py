@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..ir.definition import is_own_element
 from ..ir.expr import TensorLoad
 from ..ir.operation import ComputeOp, ExternOp, ScanOp
 from ..ir.traverse import memory_nodes
@@ -41,7 +42,6 @@ def AutoInlineElemWise(sch: Schedule) -> None:
     for stage in inlinable_stages(sch):
         assert isinstance(stage.op, ComputeOp)
         definition = stage.op.definition
-        own = list(map(id, definition.write_index))
         loads = [node for node in memory_nodes(definition.values) if isinstance(node, TensorLoad)]
-        if all(list(map(id, load.operands)) == own for load in loads):
+        if all(is_own_element(load, definition.elements) for load in loads):
             stage.compute_inline()

@@ -1,8 +1,6 @@
 """`winograd`: a 3 x 3 correlation with fewer multiplications.
 
-Overlapping tiles of the data and the taps are each taken to a basis in which correlation is an
-elementwise product. Summed over channels, that is a batch of matrix products. The new stages
-keep channels innermost, so that all of them run on whole vectors.
+The new stages keep channels innermost, so that all of them run on whole vectors.
 """
 
 from __future__ import annotations
@@ -12,11 +10,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..ir.arith.analyzer import Analyzer
 from ..ir.definition import Dimension
-from ..ir.dtype import FLOAT32, FLOAT64
+from ..ir.dtype import FLOAT32, FLOAT64, INDEX
 from ..ir.expr import ONE, TRUE, ZERO, Const, Expr, TensorLoad, index_constant, operator_of
 from ..ir.operation import ComputeOp
 from ..ir.operators import all_of, cast, select
@@ -24,12 +22,15 @@ from ..ir.tensor import IterVar, Tensor
 from ..ir.traverse import substitute
 from . import rewriting
 from .relations import ceiling_quotient
-from .winograd_matrices import DATA, OUTPUT, WEIGHTS
+from .winograd_builder import TAPS, Axis, Builder, Layouts, Matrix, Point
 
 if TYPE_CHECKING:
     from .stage import Stage
 
-_TAPS = index_constant(3)
+_TAPS = index_constant(TAPS)
+# By tile size: 0, then pairs of opposite sign. With 5/8 and 3/2 the float32 error is several times
+# less than with the usual 1 and 2, and the data's matrices stay exact.
+_POINTS = {2: (0.0, 1.0, -1.0), 4: (0.0, 0.625, -0.625, 1.5, -1.5)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,8 +115,8 @@ def _weighted(coefficients: Sequence[float], values: Sequence[Expr]) -> Expr:
     )
 
 
-def _transform_data(tile: int, place: Expr, values: Sequence[Expr]) -> Expr:
-    first, *middle, last = DATA[tile]
+def _transform_data(matrix: Matrix, place: Expr, values: Sequence[Expr]) -> Expr:
+    first, *middle, last = matrix
     rows = [_weighted(first, values)]
     for row in middle[::2]:
         # Opposite points share their even and their odd terms.
@@ -124,9 +125,9 @@ def _transform_data(tile: int, place: Expr, values: Sequence[Expr]) -> Expr:
     return _choose(place, [*rows, _weighted(last, values)])
 
 
-def _transform_result(tile: int, place: Expr, values: Sequence[Expr]) -> Expr:
+def _transform_result(matrix: Matrix, place: Expr, values: Sequence[Expr]) -> Expr:
     rows = []
-    for power, row in enumerate(OUTPUT[tile]):
+    for power, row in enumerate(matrix):
         pairs = zip(values[1:-1:2], values[2:-1:2], strict=True)
         merged = [values[0], *(a - b if power % 2 else a + b for a, b in pairs), values[-1]]
         rows.append(_weighted([row[0], *row[1:-1:2], row[-1]], merged))
@@ -135,7 +136,7 @@ def _transform_result(tile: int, place: Expr, values: Sequence[Expr]) -> Expr:
 
 def winograd(stage: Stage, tile: int) -> Stages:
     op = stage._compute_op("use Winograd's method")
-    if tile not in tuple(DATA):
+    if tile not in tuple(_POINTS):
         stage._refuse("use Winograd's method", f"the tile is {tile!r}", "give 2 or 4")
     found = find_correlation(op)
     if found is None or op.reduction is None:
@@ -145,112 +146,83 @@ def winograd(stage: Stage, tile: int) -> Stages:
             "window of stride 1, with filters that all see the same data",
             "schedule it as it is",
         )
-    builder = _Builder(stage, op, found, int(tile))
-    stages = builder.stages()
+    stages = _Builder(stage, op, found, int(tile)).stages()
     axes = (*found.batch, *found.positions, *found.filters)
     copy = ComputeOp(op.name, op.axis, [TensorLoad(stages.result, [x.var for x in axes])], op.tag)
     stage._replace(copy, keep_loops=False)
     return stages
 
 
-class _Builder:
+class _Builder(Builder):
+    """Transforms are written out term by term, and the stages join the schedule."""
+
     def __init__(self, stage: Stage, op: ComputeOp, found: Correlation, tile: int):
         assert op.reduction is not None
-        self.stage, self.op, self.like, self.found, self.tile = stage, op, op.reduction, found, tile
-        self.step, self.side = index_constant(tile), index_constant(tile + 2)
-        self.counts = Analyzer().simplify_all(
-            ceiling_quotient(each.extent, self.step) for each in found.positions
+        self.stage, self.op, self.like, self.found = stage, op, op.reduction, found
+        self.made: dict[str, Tensor] = {}
+        counts = Analyzer().simplify_all(
+            ceiling_quotient(each.extent, index_constant(tile)) for each in found.positions
         )
+        groups = (found.batch, found.channels, found.filters)
+        axes = ([Axis(each.axis.name, each.extent) for each in group] for group in groups)
+        super().__init__(_POINTS[tile], counts, *axes)
 
-    def add(
-        self, name: str, shape: Sequence[tuple[str, Expr]], body: Callable[..., Expr]
-    ) -> Tensor:
-        axes = [rewriting.new_axis(*each) for each in shape]
-        op = ComputeOp(f"{self.op.name}.{name}", axes, [body(*(axis.var.index for axis in axes))])
+    def make_stage(self, role: str, axes: Sequence[Axis], body: Callable[..., Expr]) -> Tensor:
+        own = [rewriting.new_axis(each.name, cast(each.extent, INDEX)) for each in axes]
+        op = ComputeOp(f"{self.op.name}.{role}", own, [body(*(axis.var.index for axis in own))])
         op.location = self.op.location
         self.stage._schedule._insert(op, self.stage, after=False, scope="")
+        self.made[role] = op.output(0)
         return op.output(0)
 
-    def total(self, over: Sequence[Dimension], body: Callable[..., Expr]) -> Expr:
-        axes = [rewriting.new_axis(x.axis.name, x.extent, IterVar.CommReduce) for x in over]
-        value = body(*(axis.var.index for axis in axes))
-        return rewriting.reduction_body(self.like, [value], axes, TRUE, ())[0]
+    def transform(self, matrix: Matrix, row: Expr, value: Callable[[Any], Expr]) -> Expr:
+        values = [value(index_constant(column)) for column in range(len(matrix[0]))]
+        apply = _transform_data if matrix is self.matrices.data else _transform_result
+        return apply(matrix, row, values)
+
+    def contract(self, factors: Callable[..., tuple[Expr, Expr]]) -> Expr:
+        axes = [rewriting.new_axis(x.name, x.extent, IterVar.CommReduce) for x in self.channels]
+        left, right = factors(*(axis.var.index for axis in axes))
+        return rewriting.reduction_body(self.like, [left * right], axes, TRUE, ())[0]
 
     def stages(self) -> Stages:
-        found, tile, step, side = self.found, self.tile, self.step, self.side
-        batch, channels, filters = (
-            [(each.axis.name, each.extent) for each in group]
-            for group in (found.batch, found.channels, found.filters)
+        y, x, channels, filters = self.y, self.x, self.channels, self.filters
+        self.build(
+            self.add("padded", [*self.batch, y.input, x.input, *channels], self.padded),
+            lambda: self.add("weights", [*self.basis, *channels, *filters], self.weights),
+            Layouts(
+                data_down=[*self.tiles, y.frequency, x.input_offset, *channels],
+                result_down=[*self.tiles, y.output_offset, x.frequency, *filters],
+                result=[*self.batch, y.output, x.output, *filters],
+            ),
         )
-        tiles = [*batch, ("tile_y", self.counts[0]), ("tile_x", self.counts[1])]
-        basis, n, t = [("u", side), ("v", side)], len(batch), len(tiles)
-        offsets = [index_constant(offset) for offset in range(tile + 2)]
+        return Stages(**self.made)
 
-        def plane(margin: int) -> list[tuple[str, Expr]]:
-            return [(name, x * step + margin) for name, x in zip("yx", self.counts, strict=True)]
-
-        def down(*at: Expr) -> Expr:
-            y, x = at[n] * step, at[n + 1] * step + at[t + 1]
-            column = [TensorLoad(padded, [*at[:n], y + each, x, *at[t + 2 :]]) for each in offsets]
-            return _transform_data(tile, at[t], column)
-
-        def across(u: Expr, v: Expr, *at: Expr) -> Expr:
-            row = [TensorLoad(data_down, [*at[:t], u, each, *at[t:]]) for each in offsets]
-            return _transform_data(tile, v, row)
-
-        def product(u: Expr, v: Expr, *at: Expr) -> Expr:
-            def term(*channel: Expr) -> Expr:
-                left = TensorLoad(data, [u, v, *at[:t], *channel])
-                return left * TensorLoad(weights, [u, v, *channel, *at[t:]])
-
-            return self.total(found.channels, term)
-
-        def back_down(*at: Expr) -> Expr:
-            column = [TensorLoad(products, [x, at[t + 1], *at[:t], *at[t + 2 :]]) for x in offsets]
-            return _transform_result(tile, at[t], column)
-
-        def back_across(*at: Expr) -> Expr:
-            y, x = at[n], at[n + 1]
-            which = [*at[:n], y // step, x // step, y % step]
-            row = [TensorLoad(result_down, [*which, each, *at[t:]]) for each in offsets]
-            return _transform_result(tile, x % step, row)
-
-        padded = self.add("padded", [*batch, *plane(2), *channels], self.padded)
-        data_down = self.add("data_down", [*tiles, ("u", side), ("x", side), *channels], down)
-        data = self.add("data", [*basis, *tiles, *channels], across)
-        weights = self.add("weights", [*basis, *channels, *filters], self.weights)
-        products = self.add("products", [*basis, *tiles, *filters], product)
-        result_down = self.add(
-            "result_down", [*tiles, ("y", step), ("v", side), *filters], back_down
-        )
-        result = self.add("result", [*batch, *plane(0), *filters], back_across)
-        return Stages(padded, data_down, data, weights, products, result_down, result)
-
-    def padded(self, *at: Expr) -> Expr:
+    def padded(self, at: Point) -> Expr:
         found = self.found
         axes = (*found.batch, *found.positions, *found.channels)
-        values = {each.var: index for each, index in zip(axes, at, strict=True)}
+        values = {each.var: index for each, index in zip(axes, at.values(), strict=True)}
         element = substitute(found.data, values | {tap.var: ZERO for tap in found.taps})
         inside = [
             values[each.var] < each.extent + (_TAPS - ONE)
-            for each, count in zip(found.positions, self.counts, strict=True)
-            if count * self.step is not each.extent
+            for each, side in zip(found.positions, (self.y, self.x), strict=True)
+            if side.output.extent is not each.extent
         ]
         return rewriting.only_where(all_of(inside), element)
 
-    def weights(self, u: Expr, v: Expr, *at: Expr) -> Expr:
-        found = self.found
+    def weights(self, at: Point) -> Expr:
+        found, (u, v, *rest) = self.found, at.values()
         axes = (*found.channels, *found.filters, *found.taps)
 
         def tap(*offsets: int) -> Expr:
-            indices = (*at, *map(index_constant, offsets))
+            indices = (*rest, *map(index_constant, offsets))
             values = {each.var: index for each, index in zip(axes, indices, strict=True)}
             return cast(substitute(found.weights, values), FLOAT64)
 
         def combined(place: Expr, values: Sequence[Expr]) -> Expr:
-            columns = zip(*WEIGHTS[self.tile], strict=True)
+            columns = zip(*self.matrices.weights, strict=True)
             scales = (_choose(place, [Const(FLOAT64, x) for x in column]) for column in columns)
             return reduce(add, (x * y for x, y in zip(scales, values, strict=True)))
 
-        rows = [combined(v, [tap(i, j) for j in range(3)]) for i in range(3)]
+        rows = [combined(v, [tap(i, j) for j in range(TAPS)]) for i in range(TAPS)]
         return cast(combined(u, rows), found.weights.dtype)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from ... import te
+from ...ir.definition import Dimension, is_own_element
 from ...ir.expr import Const, Expr, TensorLoad, Var
 from ...ir.fingerprint import fingerprint
 from ...ir.operation import ComputeOp, topological_order
@@ -51,20 +52,16 @@ def _formulas(outputs: Sequence[Tensor], elements: dict[Tensor, Expr]) -> list[E
             continue
         if not isinstance(op, ComputeOp) or op.reduction is not None:
             raise _NotPointwise
-        axes = list(zip(op.axis, shape_of(op.output(0)), strict=True))
+        own = [Dimension(axis, axis.var, axis.range.min, axis.range.extent) for axis in op.axis]
+        counts = shape_of(op.output(0))
 
         def visit(node: Expr, operands: Sequence[Expr]) -> Expr:
             if not isinstance(node, TensorLoad):
                 return rebuild(node, operands)
-            if len(operands) > len(axes):
+            sides = zip(reversed(shape_of(node.tensor)), reversed(counts), strict=False)
+            is_whole = all(extent in (1, count) for extent, count in sides)
+            if not (is_whole and is_own_element(node, own, broadcasts=True)):
                 raise _NotPointwise
-            own = axes[len(axes) - len(operands) :]
-            for index, extent, (axis, count) in zip(
-                operands, shape_of(node.tensor), own, strict=True
-            ):
-                is_first = extent == 1 and isinstance(index, Const) and not index.value
-                if not (is_first or (index is axis.var and extent == count)):
-                    raise _NotPointwise
             return elements[node.tensor]
 
         values = transform(op.body, visit)

@@ -9,16 +9,17 @@ import numpy as np
 
 from ...ir.dtype import BFLOAT16, INDEX
 from ...ir.errors import ArgumentError
-from ...ir.expr import Var
+from ...ir.expr import Const, Var, index_constant
 from ...ir.operation import Operation
 from ...ir.requirements import Requirement
 from ...ir.semantics import Array, cast
+from ...ir.sizes import size_values
 from ...ir.tensor import Tensor
 from ...runtime.dlpack import import_tensor
 from ...runtime.masks import refuse_mask, unmasked
 from ...runtime.pytorch import is_tensor
 from .operations import shape_of
-from .program import Environment, integers
+from .program import Environment, constants_of, integers
 
 
 def bind_arguments(parameters: Sequence[Tensor | Var], arguments: Sequence[Any]) -> Environment:
@@ -31,10 +32,16 @@ def bind_arguments(parameters: Sequence[Tensor | Var], arguments: Sequence[Any])
             _bind_scalar(parameter, argument, environment)
         else:
             environment.arrays[parameter] = _as_array(parameter, argument)
-    for tensor, array in environment.arrays.items():
-        for extent, size in zip(tensor.shape, array.shape[:-1], strict=True):
-            if isinstance(extent, Var) and extent not in environment.scalars:
-                _bind_scalar(extent, size, environment)
+    equations = [
+        (extent, index_constant(actual))
+        for tensor, array in environment.arrays.items()
+        for extent, actual in zip(tensor.shape, array.shape[:-1], strict=True)
+        if extent.variables
+    ]
+    sizes = size_values(equations, constants_of(environment))
+    for var in {var for extent, _ in equations for var in extent.variables}:
+        if isinstance(value := sizes.get(var.index), Const):
+            _bind_scalar(var, value.value, environment)
     for tensor, array in environment.arrays.items():
         if (shape := shape_of(tensor, environment)) != array.shape[:-1]:
             raise ArgumentError(

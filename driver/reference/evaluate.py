@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ...ir.errors import ArgumentError
-from ...ir.expr import Expr, Var
+from ...ir.expr import ZERO, Expr, Var
 from ...ir.operation import ComputeOp, ExternOp, Operation, ScanOp, ScatterOp, topological_order
 from ...ir.requirements import requirements_of
+from ...ir.sizes import size_values
 from ...ir.tensor import Tensor
 from ...te.checks import as_list
 from ..complex_arrays import has_complex, on_complex_arrays, real_tensors
@@ -120,8 +121,9 @@ def _variables(op: Operation) -> set[Var]:
 def _check_complete(parameters: Sequence[Tensor | Var], order: Sequence[Operation]) -> None:
     tensors = [each for each in parameters if isinstance(each, Tensor)]
     extents = [extent for tensor in tensors for extent in tensor.shape]
-    known = {each for each in (*parameters, *extents) if isinstance(each, Var)}
+    known = {each for each in parameters if isinstance(each, Var)}
     known |= {var.index for var in known}
+    known.update(size_values([(extent, ZERO) for extent in extents], {var: var for var in known}))
     used = {var for extent in extents for var in extent.variables}
     for op in order:
         if not isinstance(op, ComputeOp | ScatterOp | ScanOp | ExternOp):
@@ -134,5 +136,5 @@ def _check_complete(parameters: Sequence[Tensor | Var], order: Sequence[Operatio
     if unknown := used - known:
         raise ArgumentError(
             f"nothing gives the variable {min(unknown, key=lambda var: var.serial).name!r} a value",
-            "add it to the inputs, or make it a whole dimension of an input",
+            "add it to the inputs, or use it in a dimension of an input",
         )

@@ -7,18 +7,19 @@ from typing import Any
 
 from ...ir.buffer import Buffer
 from ...ir.errors import BoundsError, ExpressionError
-from ...ir.expr import ZERO, Address, Call, Const, Expr, Text, Var, index_constant
+from ...ir.expr import ZERO, Address, Call, Expr, Text, Var, index_constant
 from ...ir.indexing import normalize_statement, to_index
 from ...ir.interpreter import InvalidProgramError, interpret
 from ...ir.operation import ExternOp
 from ...ir.semantics import Array
+from ...ir.sizes import size_values
 from ...ir.statement import Bind, Block, Evaluate, For, Function, walk
 from ...ir.traverse import substitute
 from ...lower.loop_tools import layout_variables, replace_buffers, substitute_statement
 from ...runtime.nd import NDArray
 from ...runtime.packed import get_global_func
 from .operations import allocate
-from .program import Environment, Program, integers
+from .program import Environment, Program, constants_of, integers
 
 
 def _layout(buffer: Buffer) -> list[Expr]:
@@ -30,7 +31,7 @@ def variables_of_extern(op: ExternOp) -> set[Var]:
     buffers = [*op.input_placeholders, *op.output_placeholders]
     layout = [expr for buffer in buffers for expr in _layout(buffer)]
     used = {var for expr in layout for var in expr.variables}
-    bound = {expr for expr in layout if isinstance(expr, Var)}
+    bound = set(size_values([(expr, ZERO) for expr in layout], {}))
     for statement in walk(op.body):
         used.update(*(expr.variables for expr in statement.expressions()))
         if isinstance(statement, For | Bind):
@@ -42,9 +43,7 @@ def variables_of_extern(op: ExternOp) -> set[Var]:
 
 def run_extern(op: ExternOp, environment: Environment) -> None:
     arrays = [*(environment.arrays[each] for each in op.inputs), *allocate(op, environment)]
-    values: dict[Var, Expr] = {
-        var: Const(var.dtype, value.item()) for var, value in environment.scalars.items()
-    }
+    values = constants_of(environment)
     buffers: dict[Buffer, Buffer] = {}
     for declared, array in zip(
         [*op.input_placeholders, *op.output_placeholders], arrays, strict=True
@@ -53,9 +52,9 @@ def run_extern(op: ExternOp, environment: Environment) -> None:
         buffers[declared] = actual = Buffer(declared.name, declared.dtype, shape)
         real_layout = [ZERO, *shape, *actual.element_strides()]
         is_compact = declared.dtype.lanes == 1
-        for given, real in zip(_layout(declared), real_layout, strict=False):
-            if isinstance(given, Var) and given not in values:
-                values[given], values[given.index] = real.astype(given.dtype), real
+        equations = list(zip(_layout(declared), real_layout, strict=False))
+        values |= size_values(equations, values)
+        for given, real in equations:
             (value,) = integers([substitute(to_index(given), values)], op, environment)
             is_compact &= bool(real == value)
         if not is_compact:

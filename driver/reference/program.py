@@ -152,3 +152,7 @@ def integers(exprs: Sequence[Expr], owner: Operation, environment: Environment) 
     if len(constants) == len(exprs):
         return constants
     return [int(value[0]) for value in Program(exprs, owner).run(environment, {})]
+
+
+def constants_of(environment: Environment) -> dict[Var, Expr]:
+    return {var: Const(var.dtype, value.item()) for var, value in environment.scalars.items()}

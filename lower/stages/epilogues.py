@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import NoReturn
 
-from ...ir.expr import ONE, ZERO, Expr, TensorLoad, Var
+from ...ir.definition import is_own_element
+from ...ir.expr import Expr, TensorLoad, Var
 from ...ir.tensor import Tensor
 from ...ir.traverse import rebuild, substitute_all, transform
 from .graph import Epilogue, Graph, Node
@@ -49,9 +50,8 @@ def _fuse(node: Node, wanted: Collection[Tensor], merged: Collection[Node]) -> N
     def visit(expr: Expr, operands: Sequence[Expr]) -> Expr:
         if not (isinstance(expr, TensorLoad) and expr.tensor in results):
             return rebuild(expr, operands)
-        for index, each in zip(expr.operands, its, strict=True):
-            if index is not each.var and not (index is ZERO and each.extent is ONE):
-                refuse(f"it reads `{expr}`, which is not its own element", "use compute_at")
+        if not is_own_element(expr, its):
+            refuse(f"it reads `{expr}`, which is not its own element", "use compute_at")
         return results[expr.tensor]
 
     values = transform(last.definition.values, visit)

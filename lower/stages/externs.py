@@ -10,7 +10,7 @@ from ...ir.errors import BoundsError
 from ...ir.expr import ZERO, Expr, Var
 from ...ir.indexing import normalize_statement, to_index
 from ...ir.operation import ExternOp
-from ...ir.operators import cast
+from ...ir.sizes import as_extent, size_values
 from ...ir.statement import Statement
 from ...ir.tensor import Tensor
 from ...ir.traverse import substitute
@@ -62,11 +62,10 @@ def _bind_layout(
         *zip(declared.strides, strides, strict=False),
         (declared.elem_offset, ZERO),
     ]
-    sizes = {var for extent in shape for var in extent.variables}
+    sizes: dict[Var, Expr] = {var: var for extent in shape for var in extent.variables}
+    values |= size_values(pairs, sizes | values)
     for given, real in pairs:
-        if isinstance(given, Var) and given.index not in values and given.index not in sizes:
-            values[given], values[given.index] = cast(real, given.dtype), real
-        elif not Analyzer().can_prove(substitute(to_index(given), values).equal(real)):
+        if not Analyzer().can_prove(substitute(as_extent(given), values).equal(real)):
             node.refuse(
                 f"bind the buffer {declared.name!r} to {tensor.name!r}",
                 f"it declares `{given}` where the tensor has `{real}`",

@@ -28,8 +28,8 @@ from ...ir.expr import (
     index_constant,
     operator_of,
 )
-from ...ir.indexing import to_index
 from ...ir.operators import cast
+from ...ir.sizes import as_extent, size_values
 from ...ir.tensor import Tensor
 from ...ir.traverse import post_order, substitute, substitute_all
 from ...schedule.tensorizing import Tensorization
@@ -95,11 +95,9 @@ class Match:
         self.nest.node.refuse(action, reason, remedy, self.request.location)
 
     def bind(self, declared: Expr, real: Expr) -> bool:
-        """Give a bare variable its value if it has none; otherwise, whether the two are equal."""
-        if isinstance(declared, Var) and declared.index not in self.values:
-            self.values[declared], self.values[declared.index] = cast(real, declared.dtype), real
-            return True
-        return self.equal(substitute(to_index(declared), self.values), real)
+        """Solve for the variable in `declared` that has no value yet; whether the two are equal."""
+        self.values |= size_values([(declared, real)], self.values)
+        return self.equal(substitute(as_extent(declared), self.values), real)
 
     def equal(self, left: Expr, right: Expr) -> bool:
         return left is right or self.analyzer.can_prove(left.equal(right))
@@ -195,8 +193,7 @@ class Match:
                 extent = ONE if side is None else side.extent
                 if side is not None and self._is_cut(side, each):
                     self.is_always_partial, extent = True, each.extent
-                written = each.axis.range.extent  # keeps both twins of a bare variable
-                if not self.bind(written if isinstance(written, Var) else each.extent, extent):
+                if not self.bind(each.axis.range.extent, extent):
                     self._refuse_shape(group, declared, kind)
                 step: Expr = ZERO
                 if side is not None and extent is not ONE:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
+from ...ir.definition import is_own_element
 from ...ir.expr import TRUE, Expr, TensorLoad, operator_of
 from ...ir.indexing import to_index
 from ...ir.operation import ComputeOp, PlaceholderOp, ScanOp
@@ -31,7 +32,6 @@ def _is_covered(node: Node, graph: Graph) -> bool:
         return False
     if any(kind != "unrolled" for kind, _ in reader.stage._loops.kinds.values()):
         return False
-    own = [id(each.var) for each in reader.definition.elements]
     nodes = memory_nodes(reader.definition.values)
     return (
         isinstance(reader.stage.op, ComputeOp)
@@ -42,7 +42,7 @@ def _is_covered(node: Node, graph: Graph) -> bool:
         and any(
             isinstance(each, TensorLoad)
             and each.tensor in set(node.outputs)
-            and list(map(id, each.operands)) == own
+            and is_own_element(each, reader.definition.elements)
             for each in nodes
         )
     )

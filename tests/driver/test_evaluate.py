@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import tilewright as tw
 from tilewright import te
 from tilewright.driver.reference import program
 from tilewright.driver.reference.evaluate import evaluate
@@ -197,3 +198,25 @@ def test_missing_inputs():
         evaluate([], A + 1)
     with pytest.raises(ArgumentError, match="variable 'x'"):
         evaluate([A], A + x)
+
+
+@pytest.mark.parametrize("make", [evaluate, tw.compile])
+def test_sizes_are_solved_as_compiled_kernels_solve_them(make):
+    n, m = te.size_var("n"), te.var("m")
+    A, B = te.placeholder((m + n,), "int32", "A"), te.placeholder((2 * n + 1,), "int32", "B")
+    run = make([A, B], te.compute((n,), lambda i: B[2 * i + 1] * m + n))
+    a, b = ints(8), ints(7)
+    assert np.array_equal(run(a, b), b[1::2] * 5 + 3)
+    for wrong in (ints(6), ints(0)):
+        with pytest.raises(ArgumentError):
+            run(a, wrong)
+
+
+@pytest.mark.parametrize("make", [evaluate, tw.compile])
+def test_the_sizes_in_the_buffer_of_an_extern_are_solved(make):
+    m, A = te.var("m"), te.placeholder((7,), "int32", "A")
+    declared = tw.tir.decl_buffer((2 * m + 1,), "int32")
+    B = te.extern(
+        (1,), [A], lambda i, o: o[0].vstore(0, i[0][m]), dtype="int32", in_buffers=[declared]
+    )
+    assert make([A], B)(a := ints(7))[0] == a[3]

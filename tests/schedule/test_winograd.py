@@ -1,5 +1,3 @@
-import runpy
-from pathlib import Path
 from random import Random
 
 import numpy as np
@@ -8,13 +6,11 @@ import pytest
 import tilewright as tw
 from tilewright import te, topi
 from tilewright.driver.tuned.json_lines import append_lines
-from tilewright.driver.tuned.records import Record, key_of
-from tilewright.schedule import winograd_matrices
+from tilewright.driver.tuned.records import Record, computation_of, key_of
+from tilewright.schedule.winograd_builder import toom_cook
 from tilewright.tune import record_files
 from tilewright.tune.problem import make_problem
 from tilewright.tune.space import RuleSpace
-
-ROOT = Path(__file__).parents[2]
 
 
 def direct(data, weights):
@@ -34,9 +30,19 @@ def error(result, wanted):
     return np.abs(result - wanted).max() / np.abs(wanted).max()
 
 
-def test_the_matrices_are_what_the_script_derives():
-    source = runpy.run_path(str(ROOT / "tools" / "derive_winograd.py"))["source"]
-    assert source() == Path(winograd_matrices.__file__).read_text()
+@pytest.mark.parametrize("points", [(0, 1, -1), (0, 0.625, -0.625, 1.5, -1.5), (0, -1, 1, 0.5, -2)])
+def test_the_matrices_give_a_correlation(points):
+    data, weights, result = map(np.array, toom_cook(points))
+    inputs, taps = np.random.default_rng(0).standard_normal(len(points) + 1), np.array([2, -3, 5])
+    np.testing.assert_allclose(
+        result @ (weights @ taps * (data @ inputs)), np.correlate(inputs, taps)
+    )
+
+
+def test_the_key_of_the_operator_is_that_of_stored_records():
+    x, w = te.placeholder((1, 64, 56, 56)), te.placeholder((64, 64, 3, 3))
+    y = topi.nn.conv2d_winograd_nchw(x, w, 1, 1, 1, "float32")
+    assert computation_of([y], ())[:12] == "15642b990b21"
 
 
 @pytest.mark.parametrize("tile,dtype,bound", [(2, "float32", 1e-5), (4, "float64", 1e-13)])

@@ -5,52 +5,74 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from ... import te
 from ...ir.dtype import DType, as_dtype
 from ...ir.expr import Expr, Var
 from ...ir.operators import cast
 from ...ir.tensor import Tensor
-from ..dimensions import read_layout, replaced
+from ...schedule.winograd_builder import TAPS, Axis, Builder, Layouts, Matrix, Point, Read
+from ..dimensions import read_layout
 from ..operands import Operands
 from ..stages import accumulator, picked, stage, sum_of_products
 from .sliding_sum import default_kernel_layout, read_geometry
 
-_TILE, _TAPS, _SPAN = 4, 3, 6
+_TILE, _SPAN = 4, 6
 # With infinity, the points of interpolation. Transformed weights depend on them and their order.
 _POINTS = (0.0, -1.0, 1.0, 0.5, -2.0)
+_NAMES = {
+    "data_down": "data_rows",
+    "data": "data_pack",
+    "products": "bgemm",
+    "result_down": "inverse_rows",
+    "result": "inverse",
+}
 
 
-def _matrices(dtype: DType) -> list[Tensor]:
-    """The transforms of the data, the kernel and the products, by Toom and Cook's construction."""
-    others = [np.poly([y for y in _POINTS if y != x]) for x in _POINTS]
-    data = [*([*row[::-1], 0] for row in others), np.poly(_POINTS)[::-1]]
+class _Builder(Builder):
+    """Each transform is a reduction over a row of a constant table."""
 
-    def powers(count: int) -> Any:
-        return np.vstack([np.vander(_POINTS, count, increasing=True), np.eye(count)[-1]])
+    def __init__(self, counts: Sequence[Any], extents: Sequence[Any], dtype: DType):
+        super().__init__(_POINTS, counts, *([Axis("", extent)] for extent in extents))
+        self.dtype = dtype
+        self.tables = {
+            x: self._table(x, name) for x, name in zip(self.matrices, "BGA", strict=True)
+        }
 
-    scales = np.array([*map(np.polyval, others, _POINTS), 1])[:, None]
+    def _table(self, matrix: Matrix, name: str) -> Tensor:
+        values = [cast(each, accumulator(self.dtype)) for row in matrix for each in row]
+        width = len(matrix[0])
+        return stage([len(matrix), width], lambda i: picked(i[0] * width + i[1], values), name)
 
-    def table(rows: Any, name: str) -> Tensor:
-        values = [cast(float(each), dtype) for each in np.ravel(rows)]
-        width = np.shape(rows)[1]
-        return stage(np.shape(rows), lambda i: picked(i[0] * width + i[1], values), name)
+    def make_stage(self, role: str, axes: Sequence[Axis], body: Callable[..., Expr]) -> Tensor:
+        name = _NAMES.get(role, role)
+        return stage([axis.extent for axis in axes], lambda i: body(*i), name, name)
 
-    return [table(data, "B"), table(powers(_TAPS) / scales, "G"), table(powers(_TILE).T, "A")]
+    def transform(self, matrix: Matrix, row: Expr, value: Callable[[Any], Expr]) -> Any:
+        table = self.tables[matrix]
+        k = te.reduce_axis((0, table.shape[1]), "k")
+        return sum_of_products(table(row, k), value(k), k, table.dtype)
 
+    def contract(self, factors: Callable[..., tuple[Expr, Expr]]) -> Any:
+        channel = te.reduce_axis((0, self.channels[0].extent), "ci")
+        return sum_of_products(*factors(channel), channel, self.dtype)
 
-def _transform(
-    matrix: Tensor, axis: int, shape: Sequence[Any], read: Callable[..., Expr], name: str
-) -> Tensor:
-    """The product of `matrix` and `read` along one axis."""
-    k = te.reduce_axis((0, matrix.shape[1]), "k")
-
-    def element(indices: list[Var]) -> Any:
-        value = read(*replaced(indices, {axis: k}))
-        return sum_of_products(matrix(indices[axis], k), value, k, matrix.dtype)
-
-    return stage(shape, element, name, name)
+    def transformed(self, tap: Callable[..., Expr]) -> Read:
+        """The weights in the new basis, from `tap(i, j, channel, filter)`."""
+        matrix, rest = self.matrices.weights, [*self.channels, *self.filters]
+        rows = self.make_stage(
+            "kernel_rows",
+            [self.y.frequency, Axis("", TAPS), *rest],
+            lambda u, *at: self.transform(matrix, u, lambda i: tap(i, *at)),
+        )
+        return self.add(
+            "kernel_pack",
+            [*self.basis, *rest],
+            lambda at: self.transform(
+                matrix,
+                at[self.x.frequency],
+                lambda j: rows(at[self.y.frequency], j, *(at[axis] for axis in rest)),
+            ),
+        )
 
 
 def _winograd(
@@ -62,7 +84,7 @@ def _winograd(
     order, kernel = read_layout(
         operands, "weight", ready_layout if is_ready else default_kernel_layout(layout), "OIHW"
     )
-    side = _SPAN if is_ready else _TAPS
+    side = _SPAN if is_ready else TAPS
     operands.expect("weight", order.shape({"O": None, "I": None, "H": side, "W": side}))
     geometry = read_geometry(operands, layout, given, kernel | {"H": 3, "W": 3}, 1, *sliding)
     if any(x.stride != 1 or x.dilation != 1 for x in geometry.sliding.values()):
@@ -70,57 +92,45 @@ def _winograd(
     dtype = as_dtype(data.dtype if out_dtype is None else out_dtype)
     if not dtype.is_float:
         raise operands.refuse(f"it needs floats, but out_dtype is {dtype}")
-    B, G, A = _matrices(accumulator(dtype))
 
     positions = {x: window.positions for x, window in geometry.sliding.items()}
     down, across = ((count + (_TILE - 1)) // _TILE for count in positions.values())
     whole = {
-        x: window._replace(after=tiles * _TILE + (_TAPS - 1 - window.before) - window.extent)
+        x: window._replace(after=tiles * _TILE + (TAPS - 1 - window.before) - window.extent)
         for (x, window), tiles in zip(geometry.sliding.items(), (down, across), strict=True)
     }
     source = geometry._replace(sliding=whole).padded(data, "data_pad")
-    batch, inputs, outputs = given["N"], kernel["I"], kernel["O"]
+    builder = _Builder((down, across), (given["N"], kernel["I"], kernel["O"]), dtype)
+    y, x, (n,), (c,), (o,) = builder.y, builder.x, builder.batch, builder.channels, builder.filters
 
-    def pixel(n: Var, y: Var, i: Var, x: Var, c: Var) -> Expr:
-        return source(layout.indices({"N": n, "C": c, "H": y * _TILE + i, "W": x}))
+    def pixel(at: Point) -> Expr:
+        place = {"N": at[n], "C": at[c], "H": builder.index(y.input, at), "W": at[x.input]}
+        return source(layout.indices(place))
 
-    def tap(i: Var, j: Var, c: Var, o: Var) -> Expr:
-        element: Expr = weight(order.indices({"H": i, "W": j, "I": c, "O": o}))
+    def tap(*indices: Any) -> Expr:
+        element: Expr = weight(order.indices(dict(zip("HWIO", indices, strict=True))))
         return element
 
-    rows = _transform(B, 2, [batch, down, _SPAN, across * _TILE + 2, inputs], pixel, "data_rows")
-    tiles = _transform(
-        B,
-        1,
-        [_SPAN, _SPAN, batch, down, across, inputs],
-        lambda i, j, n, y, x, c: rows(n, y, i, x * _TILE + j, c),
-        "data_pack",
-    )
-    factors: Callable[..., Expr] = tap
-    if not is_ready:
-        half = _transform(G, 0, [_SPAN, _TAPS, inputs, outputs], tap, "kernel_rows")
-        factors = _transform(G, 1, [_SPAN, _SPAN, inputs, outputs], half, "kernel_pack")
-    c = te.reduce_axis((0, inputs), "ci")
-    products = stage(
-        [_SPAN, _SPAN, batch, down, across, outputs],
-        lambda i: sum_of_products(tiles(*i[:5], c), factors(i[0], i[1], c, i[5]), c, dtype),
-        "bgemm",
-        "bgemm",
-    )
-    columns = _transform(A, 0, [_TILE, *products.shape[1:]], products, "inverse_rows")
-    inverse = _transform(
-        A,
-        4,
-        [batch, down, _TILE, across, _TILE, outputs],
-        lambda n, y, i, x, j, o: columns(i, j, n, y, x, o),
-        "inverse",
+    def ready(at: Point) -> Expr:
+        return tap(at[y.frequency], at[x.frequency], at[c], at[o])
+
+    result = builder.build(
+        pixel,
+        lambda: ready if is_ready else builder.transformed(tap),
+        Layouts(
+            data_down=[n, y.tile, y.frequency, x.input, c],
+            result_down=[y.output_offset, x.frequency, *builder.tiles, o],
+            result=[n, y.tile, y.output_offset, x.tile, x.output_offset, o],
+        ),
     )
 
     def element(indices: list[Var]) -> Expr:
-        n, y, x, o = (layout.position(indices)[letter] for letter in "NHWC")
-        return inverse(n, y // _TILE, y % _TILE, x // _TILE, x % _TILE, o).astype(dtype)
+        axes = zip((n, y.output, x.output, o), "NHWC", strict=True)
+        return result({axis: layout.position(indices)[name] for axis, name in axes}).astype(dtype)
 
-    return stage(layout.shape({"N": batch, "C": outputs, **positions}), element, "conv2d_winograd")
+    return stage(
+        layout.shape({"N": n.extent, "C": o.extent, **positions}), element, "conv2d_winograd"
+    )
 
 
 def conv2d_winograd_nchw(
