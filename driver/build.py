@@ -101,6 +101,9 @@ def _arguments(
             )
         if isinstance(each, Tensor) and each.op in schedule.stage_map:
             each = schedule._origin(each)
+            if each.op in schedule.incomplete:
+                reason = f"{each.name!r} is an argument, but skip_unread leaves parts of it out"
+                raise _refuse(reason, "make it an output of the schedule")
         if id(each) in arguments:
             raise _refuse(f"{each.name!r} is listed twice among the arguments", "list it once")
         arguments[id(each)] = each

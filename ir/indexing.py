@@ -30,7 +30,7 @@ from .stated import Stated
 from .statement import Bind, Block, For, Prefetch, Statement, Store, walk
 from .traverse import post_order, rebuild, rewrite, substitute
 
-_ARITHMETIC = {"add", "sub", "mul", "neg", "floordiv", "floormod", "truncdiv", "truncmod"}
+_ARITHMETIC = {"add", "sub", "mul", "neg", "abs", "floordiv", "floormod", "truncdiv", "truncmod"}
 _CHOICES = ("select", "if_then_else")
 # With a constant on the right, these are arithmetic by a power of two.
 _BIT_OPERATORS = {"shl": "mul", "shr": "floordiv", "and": "floormod"}

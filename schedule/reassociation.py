@@ -49,7 +49,7 @@ REMEDY = (
 def may_reassociate(definition: Definition) -> bool:
     """Whether any order and grouping gives the same answer on any data, but for rounding."""
     reducer = definition.reducer
-    if reducer is None or _is_plain(reducer):
+    if reducer is None or is_plain(reducer):
         return reducer is not None
     return _is_proved(reducer, _sources(definition))
 
@@ -57,7 +57,7 @@ def may_reassociate(definition: Definition) -> bool:
 def objection(definition: Definition, change: Change) -> str | None:
     """Why `change` would alter the answer on finite data, if a trial shows that it would."""
     reducer = definition.reducer
-    if reducer is None or _is_plain(reducer) or not _is_arithmetic(reducer):
+    if reducer is None or is_plain(reducer) or not _is_arithmetic(reducer):
         return None
     if _agrees(reducer, _sources(definition), change, "tame"):
         return None
@@ -86,7 +86,7 @@ def keeps_order(
     return digits == [leaf for leaf in leaves if leaf in digits]
 
 
-def _is_plain(reducer: Reducer) -> bool:
+def is_plain(reducer: Reducer) -> bool:
     """Whether each value is folded by itself with one operator, as in a sum."""
     parts = zip(reducer.result, reducer.lhs, reducer.rhs, reducer.identity_element, strict=True)
     return all(

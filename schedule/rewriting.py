@@ -51,12 +51,18 @@ def own_positions(op: ComputeOp) -> dict[IterVar, Expr]:
     return {each.axis: each.var - each.start for each in op.definition.domain}
 
 
-def unproved(conditions: Iterable[Expr], axes: Iterable[IterVar]) -> Expr:
-    """The conjunction of those conditions that may fail somewhere in the ranges of `axes`."""
+def within(axes: Iterable[IterVar]) -> Analyzer:
+    """What is known inside the ranges of `axes`."""
     analyzer = Analyzer()
     for axis in axes:
         start = to_index(axis.range.min)
         analyzer = analyzer.with_range(axis.var.index, start, start + to_index(axis.range.extent))
+    return analyzer
+
+
+def unproved(conditions: Iterable[Expr], axes: Iterable[IterVar]) -> Expr:
+    """The conjunction of those conditions that may fail somewhere in the ranges of `axes`."""
+    analyzer = within(axes)
     return operators.all_of(each for each in conditions if not analyzer.can_prove(each))
 
 
@@ -75,6 +81,37 @@ def reduction_body(
     return [
         Reduce(like.combiner, source, axes, condition, init, place) for place in range(len(source))
     ]
+
+
+def are_same(exprs: Sequence[Expr], others: Sequence[Expr]) -> bool:
+    return list(map(id, exprs)) == list(map(id, others))
+
+
+def with_domain(
+    op: ComputeOp, axes: Sequence[IterVar], values: Sequence[Expr], condition: Expr
+) -> ComputeOp:
+    """The reduction `op`, of other values over other reduce axes and under another condition."""
+    assert op.reduction is not None
+    body = reduction_body(op.reduction, values, axes, condition, op.reduction.init)
+    result = ComputeOp(op.name, op.axis, body, op.tag, op.attrs)
+    result.location = op.location
+    return result
+
+
+def unscheduled_reduction(
+    stage: StageState, action: str, scatters: bool = False
+) -> ComputeOp | ScatterOp:
+    """The operation of a stage whose loops are about to be replaced."""
+    op = stage.op if scatters and isinstance(stage.op, ScatterOp) else stage._compute_op(action)
+    if isinstance(op, ComputeOp) and op.reduction is None:
+        stage._refuse(action, "it is not a reduction", "give a reduction")
+    is_reordered = any(
+        x is not y for x, y in zip(stage.leaf_iter_vars, stage._root_axes, strict=False)
+    )
+    loops = stage._loops
+    if stage.relations or is_reordered or stage.iter_var_attrs or loops.packs or loops.accumulator:
+        stage._refuse(action, "its loops are scheduled already", f"call {action} first")
+    return op
 
 
 def rewrite_axes(axes: Sequence[IterVar], rewrite: Rewrite) -> list[IterVar]:

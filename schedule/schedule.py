@@ -8,7 +8,7 @@ from typing import Any
 from ..ir.errors import ScheduleError, UnknownStageError, user_location
 from ..ir.operation import ComputeOp, Operation, topological_order
 from ..ir.tensor import IterVar, Tensor
-from . import caching, factoring
+from . import caching, demand, domains, factoring, siblings
 from .python_code import to_python
 from .stage import Stage
 from .stage_state import Accumulator, Site, StageState
@@ -36,6 +36,8 @@ class Schedule(Traced):
         self.stage_map: dict[Operation, Stage] = {}
         self.stages = [Stage(self, op) for op in topological_order(self.outputs)]
         self.groups: list[Group] = []
+        # The operations some of whose elements `skip_unread` has left without their values.
+        self.incomplete: set[Operation] = set()
         self._numbered: list[Stage | Group] = []
         for stage in self.stages:
             self._register(stage)
@@ -137,6 +139,31 @@ class Schedule(Traced):
         """
         outputs = factoring.rfactor(self[tensor], axis, factor_axis)
         return outputs[0] if len(outputs) == 1 else list(outputs)
+
+    @recorded
+    def rectangularize(self, tensor: Tensor, bands: bool = False) -> None:
+        """Give a reduction fixed ranges, and a condition on its indices for the points that count.
+
+        With `bands`, an axis that stays within a fixed distance of others counts from there.
+        """
+        domains.rectangularize(self[tensor], bool(bands))
+
+    @recorded
+    def skip_unread(self, tensors: Tensor | Sequence[Tensor]) -> None:
+        """Reduce only the elements that meet the index condition under which they are all read."""
+        demand.skip_unread(self, [self[each] for each in _listed(tensors)])
+
+    @recorded
+    def merge_reductions(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """Compute independent reductions or scatters over one domain in one tuple, and return it.
+
+        The stages of `tensors` become copies of its results, and can be inlined.
+        """
+        stages = list(dict.fromkeys(self[each] for each in _listed(tensors)))
+        if not stages:
+            reason = "merge_reductions got no tensors"
+            raise ScheduleError(reason, "give two or more", user_location())
+        return list(siblings.merge_reductions(self, stages))
 
     @recorded
     def winograd(self, tensor: Tensor, tile: int = 4) -> WinogradStages:

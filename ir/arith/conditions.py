@@ -68,6 +68,17 @@ def tighten(form: Affine) -> Affine:
     return Affine(reduced, form.constant // divisor)
 
 
+def split_extremum(form: Affine) -> list[Affine] | None:
+    """Two forms that are both non-negative exactly when this one is, from a min, max or abs."""
+    for atom, scale in form.coefficients.items():
+        operator = operator_of(atom) if atom.dtype is INDEX else None
+        if operator == ("min" if scale > 0 else "max"):
+            return [form.replacing(atom, affine(side)) for side in atom.operands]
+        if operator == "abs" and scale < 0:
+            return [form.replacing(atom, affine(atom.operands[0]) * sign) for sign in (1, -1)]
+    return None
+
+
 def _sides(form: Affine) -> tuple[Affine, Affine]:
     items = form.coefficients.items()
     return (

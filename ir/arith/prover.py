@@ -15,7 +15,7 @@ from ..dtype import INDEX
 from ..expr import Apply, Checked, Const, Expr, Var, operator_of
 from . import ranges
 from .affine import Affine, affine, cofactor, factors, long_division, rank
-from .conditions import as_relation, literals, tighten
+from .conditions import as_relation, literals, split_extremum, tighten
 from .ranges import Range
 
 _FUEL = 64  # eliminations per question
@@ -101,7 +101,7 @@ class Prover:
             fact = tighten(pending.pop(0))
             if fact.is_constant:
                 self.impossible |= fact.constant < 0
-            elif (cases := _split_extremum(fact)) is not None:
+            elif (cases := split_extremum(fact)) is not None:
                 pending += cases
             elif fact.reads_memory:
                 pending += self._without_memory(fact)
@@ -250,7 +250,7 @@ class Prover:
             return low >= 0
         self._fuel -= 1
         goal, depth = tighten(goal), depth - 1
-        if (cases := _split_extremum(goal)) is not None:
+        if (cases := split_extremum(goal)) is not None:
             return all(self._search(case, depth) for case in cases)
         atom = self._highest(goal)
         for weaker in self._weaken(goal, atom, depth):
@@ -410,14 +410,6 @@ def _divides_by_symbol(atom: Expr, operator: str) -> bool:
     if operator_of(atom) != operator or atom.dtype is not INDEX:
         return False
     return not affine(atom.operands[1]).is_constant
-
-
-def _split_extremum(form: Affine) -> list[Affine] | None:
-    """Two forms that are both non-negative exactly when this one is, if a min or max gives them."""
-    for atom, scale in form.coefficients.items():
-        if operator_of(atom) == ("min" if scale > 0 else "max") and atom.dtype is INDEX:
-            return [form.replacing(atom, affine(side)) for side in atom.operands]
-    return None
 
 
 def _eliminate(first: Affine, second: Affine, atom: Expr) -> Affine:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..dtype import INDEX
-from ..expr import Apply, Const, Expr, Var, operator_of
+from ..expr import TRUE, Apply, Const, Expr, Var, operator_of
 from .affine import Affine, affine
-from .conditions import as_relation, literals, negate
+from .conditions import as_relation, literals, negate, non_negative, split_extremum
+
+_MOST_PARTS = 32
 
 if TYPE_CHECKING:
     from .analyzer import Analyzer
@@ -23,6 +25,24 @@ class Interval(NamedTuple):
 def conjuncts(condition: Expr) -> list[Expr]:
     """Conditions that all hold exactly when this one does. TRUE has none."""
     return [part if truth else negate(part) for part, truth in literals(condition)]
+
+
+def inequalities(condition: Expr) -> list[Expr]:
+    """`conjuncts`, with a bound on a min, a max or an abs split in two where both must hold.
+
+    `abs(i - k) <= 3` gives `i - k <= 3` and `k - i <= 3`, which can each be solved for k.
+    """
+    parts: list[Expr] = []
+    pending = conjuncts(condition)[::-1]
+    while pending:
+        part = pending.pop()
+        relation = None if part.reads_memory else as_relation(part)
+        may_split = relation and relation[0] == "ge" and len(parts) + len(pending) < _MOST_PARTS
+        if relation and may_split and (cases := split_extremum(relation[1])):
+            pending += map(non_negative, reversed(cases))
+        elif part is not TRUE:
+            parts.append(part)
+    return parts
 
 
 def solve_for(var: Var, comparison: Expr, analyzer: Analyzer) -> Interval | None:

@@ -201,6 +201,10 @@ class ThreadNest(Nest):
     def loop_ranges(self, start: int, stop: int | None = None) -> dict[Var, Interval]:
         return self._hardware_ranges() | super().loop_ranges(start, stop)
 
+    def lockstep_ranges(self) -> dict[Var, Interval]:
+        threads = {x: zero_based(self.grid.widths[tag]) for tag, x in self.grid.threads.items()}
+        return threads | {x.var: zero_based(x.extent) for x in self.loops if x.kind == "vthread"}
+
     def _hardware_ranges(self) -> dict[Var, Interval]:
         variables = self.grid.variables if self._sweeps_grid else {}
         return {var: zero_based(self.grid.widths[tag]) for tag, var in variables.items()}

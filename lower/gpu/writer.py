@@ -10,6 +10,7 @@ from ...ir.operators import all_of, select, zero
 from ...ir.statement import Bind, If, Statement, block
 from ...ir.tensor import Tensor
 from ...ir.traverse import memory_nodes, rebuild, transform
+from ...schedule.reassociation import is_plain
 from ..stages.guards import Guards
 from ..stages.levels import only_if
 from ..stages.statements import Writer
@@ -77,8 +78,9 @@ class ThreadWriter(Writer):
         return True
 
     def _atomic_update(self, targets: Sequence[Element], values: Mapping[Var, Expr]) -> Statement:
-        nest, (target, *others) = self.nest, targets
-        if others or target.lanes > 1 or target.buffer.dtype.bits < 32:
+        nest, reducer = self.nest, self.nest.definition.reducer
+        is_coupled = len(targets) > 1 and not (reducer and is_plain(reducer))
+        if is_coupled or any(x.lanes > 1 or x.buffer.dtype.bits < 32 for x in targets):
             loop = next(iter(nest.shared_reduce_loops.values()))
             dtypes = ", ".join(value.dtype for value in nest.definition.values)
             nest.node.refuse(
@@ -87,10 +89,8 @@ class ThreadWriter(Writer):
                 "scatter one value of 32 or 64 bits, or bind only the axes that index the result",
                 loop.origin.location,
             )
-        condition, value = self.resolve(
-            [nest.definition.condition, *nest.definition.values], values
-        )
-        sent = Var("value", value.dtype)
-        (combined,) = self.combine([target.load()], [sent])
-        update = AtomicStore(target.buffer, target.indices, combined)
-        return only_if(condition, block([Bind(sent, value), update]))
+        condition, *terms = self.resolve([self.condition, *nest.definition.values], values)
+        sent = [Var("value", term.dtype) for term in terms]
+        pairs = zip(targets, self.combine([each.load() for each in targets], sent), strict=True)
+        updates = [AtomicStore(each.buffer, each.indices, combined) for each, combined in pairs]
+        return only_if(condition, block([*map(Bind, sent, terms), *updates]))

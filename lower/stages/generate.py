@@ -8,21 +8,22 @@ from collections.abc import Mapping, Sequence
 from ...ir.arith.analyzer import Analyzer
 from ...ir.arith.interval import Interval
 from ...ir.buffer import Buffer
-from ...ir.expr import ONE, Var
+from ...ir.expr import ONE, TRUE, Expr, Var
 from ...ir.indexing import to_index
 from ...ir.operation import ComputeOp, ScanOp
 from ...ir.statement import MAXIMUM_DEPTH, NOTHING, Statement
 from ...ir.target import Target
 from ...ir.tensor import Tensor
 from ...ir.traverse import substitute
+from .conditions import holds_inside, is_conditional
 from .externs import extern_statement
 from .graph import Graph, Node
 from .guards import Guards
-from .levels import Outline, scope, share_loops
+from .levels import Outline, only_if, scope, share_loops
 from .nest import Nest
 from .placement import Place, enclosing, is_inside, locate
 from .prefetches import prefetch_box, prefetch_share
-from .regions import box_of, check_read_levels, read_region
+from .regions import box_of, check_read_levels, is_read_early, read_region
 from .sliding import slide
 from .spans import Span, fit_span, whole_span, within_tensor
 from .statements import Writer, direct_outline, fill_padding
@@ -220,8 +221,20 @@ class Generator:
                 here += [self.padding(self.storages[tensor], node) for tensor in scratch]
             host = node.host or node
             if all(each in outlines for each in (host, *self.guests.get(host, ()))):
-                here.append(self._fold(host, outlines))
+                here.append(only_if(self._needed(host), self._fold(host, outlines)))
         return scope(self.buffers[None, 0], placed[None, 0], NOTHING)
+
+    def _needed(self, node: Node) -> Expr:
+        """When to compute a node, such as a pack, that only a conditional reduction reads."""
+        parent = node.parent
+        if parent is None or node.consumers != [parent] or node in self.guests:
+            return TRUE
+        nest = self.nests[parent]
+        if not is_conditional(nest) or not node.level <= nest.barrier < len(nest.loops):
+            return TRUE
+        if node.result._storage.slides or nest.lockstep_ranges() or is_read_early(node, nest):
+            return TRUE
+        return holds_inside(nest, node.level)
 
     def _extern(self, node: Node, check_bounds: bool) -> Statement:
         return extern_statement(node, self.storages, self.graph, check_bounds)

@@ -12,6 +12,7 @@ from ...ir.statement import If, Statement
 from ...ir.tensor import IterVar
 from ...ir.traverse import substitute
 from ...schedule.relations import Split
+from .conditions import skipping_guards
 from .nest import Loop, Nest
 
 
@@ -41,6 +42,8 @@ class Guards:
         for guard in _exact_guards(nest):
             if not everywhere.can_prove(guard.condition):
                 self._add(guard)
+        for condition, level in skipping_guards(nest):
+            self.at[level].append(Guard(condition, level, True))
         self.contexts: list[Analyzer] = []
         self._drop_implied()
 

@@ -295,6 +295,10 @@ class Nest:
     def loop_ranges(self, start: int, stop: int | None = None) -> dict[Var, Interval]:
         return {x.var: zero_based(x.extent) for x in self.loops[start:stop] if x.emitted}
 
+    def lockstep_ranges(self) -> dict[Var, Interval]:
+        """The hardware indices whose threads must all skip the same work."""
+        return {}
+
     @cached_property
     def _swept(self) -> dict[IterVar, Var]:
         ordered = sorted(self.leaves, key=lambda axis: min(self.leaves[axis]))

@@ -34,6 +34,11 @@ def _early_reads(nest: Nest) -> Iterator[tuple[Sequence[Expr], int, str]]:
         yield (each.start, each.extent), min(nest.leaves[each.axis]), role
 
 
+def is_read_early(node: Node, parent: Nest) -> bool:
+    """Whether `parent` reads the node anywhere but in the update of its reduction."""
+    return any(_loads(exprs, set(node.outputs)) for exprs, _, _ in _early_reads(parent))
+
+
 def check_read_levels(node: Node, parent: Nest) -> None:
     """Refuse an attachment inside a loop if the parent reads the node before that loop."""
     for exprs, level, role in _early_reads(parent):

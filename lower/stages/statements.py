@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from ...ir.arith.solve import inequalities
 from ...ir.expr import ZERO, Expr, Var, apply, constant, operator_of
 from ...ir.operators import all_of
 from ...ir.statement import NOTHING, For, If, Statement
@@ -31,6 +32,8 @@ class Writer:
     def __init__(self, guards: Guards, storages: Mapping[Tensor, Storage]):
         self.nest: Nest = guards.nest
         self.guards, self.storages = guards, storages
+        # What the update tests. A tile may leave a part of the condition to its write-back.
+        self.condition = all_of(inequalities(self.nest.definition.condition))
         self.non_temporal = self.nest.node.result._storage.non_temporal
 
     def resolve(
@@ -63,7 +66,7 @@ class Writer:
     def update(self, targets: Sequence[Element], values: Mapping[Var, Expr]) -> Statement:
         """Fold one point of the domain into `targets`."""
         definition = self.nest.definition
-        condition, *results = self.resolve([definition.condition, *definition.values], values)
+        condition, *results = self.resolve([self.condition, *definition.values], values)
         if definition.reducer is not None:
             running = [target.load() for target in targets]
             results = list(map(_accumulation, self.combine(running, results), running, results))

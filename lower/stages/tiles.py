@@ -10,13 +10,15 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence, Set
 from dataclasses import replace
 
+from ...ir.arith.solve import conjuncts
 from ...ir.expr import FALSE, ONE, TRUE, ZERO, Call, Checked, Expr, Load, Var, index_constant
-from ...ir.operators import all_of, select
+from ...ir.operators import all_of, any_of, select
 from ...ir.statement import If, Statement
 from ...ir.traverse import memory_nodes, substitute_all
 from ...schedule.relations import Split, non_negative
+from .conditions import holds_inside, is_conditional
 from .guards import Guard, inside
-from .levels import Outline
+from .levels import Outline, only_if
 from .nest import Loop
 from .statements import Writer
 from .storage import Element, Storage, new_buffer, write
@@ -94,6 +96,7 @@ def tiled_outline(
     """
     nest, tile = writer.nest, _Tile(writer, loop_variables)
     kept, values = _pad(writer, has_inner_stages) if may_pad else (writer.guards.at, nest.values)
+    counts = _defer_condition(writer, kept, values) if may_pad and not has_inner_stages else TRUE
     every = tile.elements(*(loop.var for loop in tile.lanes))
     outline = writer.outline(kept, writer.update(every, values))
     outer = outer_reduce_loops(outline.loops, nest.barrier)
@@ -113,24 +116,29 @@ def tiled_outline(
     indices = writer.resolve(nest.definition.write_index)
     targets = writer.targets(indices)
     running = [storage.element(indices) for storage in partials] or targets
-    results = [each.load() for each in first_lane]
+    untouched = zip(first_lane, initial if starts_whole else identity, strict=True)
+    results = [select(counts, each.load(), value) for each, value in untouched]
+    is_first = all_of(loop.var.equal(ZERO) for loop in outer)
     if outer:
-        is_first = all_of(loop.var.equal(ZERO) for loop in outer)
         pairs = zip(initial, running, strict=True)
         earlier = [select(is_first, value, each.load(), "if_then_else") for value, each in pairs]
         results = writer.combine(earlier, results)
     elif not starts_whole and any(a is not b for a, b in zip(initial, identity, strict=True)):
         results = writer.combine(initial, results)
     non_temporal = writer.non_temporal and not outer
+    # Between the first block and the last, a tile to which nothing was added changes nothing.
+    changes = any_of([holds_inside(nest, nest.barrier), is_first]) if outer else TRUE
     if (epilogue := nest.node.epilogue) is None:
-        level.after.append(writer.guards.spatial_nest(write(targets, results, non_temporal)))
+        write_back = writer.guards.spatial_nest(write(targets, results, non_temporal))
+        level.after.append(only_if(changes, write_back))
         return outline
     given = dict(zip(epilogue.variables, results, strict=True))
     finished = substitute_all(writer.resolve(epilogue.values), given)
     last = writer.guards.spatial_nest(write(targets, finished, non_temporal))
     if outer:
         is_last = all_of(loop.var.equal(loop.extent - ONE) for loop in outer)
-        last = If(is_last, last, writer.guards.spatial_nest(write(running, results)))
+        unfinished = writer.guards.spatial_nest(write(running, results))
+        last = If(is_last, last, only_if(changes, unfinished))
     level.after.append(last)
     return outline
 
@@ -168,6 +176,32 @@ def _pad(writer: Writer, has_inner_stages: bool) -> tuple[list[list[Guard]], dic
     return kept, values
 
 
+def _defer_condition(
+    writer: Writer, guards: Sequence[Sequence[Guard]], values: dict[Var, Expr]
+) -> Expr:
+    """Take from the update the parts of its condition that pick elements of the tile, not terms.
+
+    Returns them for the write-back to test. A tile on a diagonal then accumulates like any other.
+    """
+    nest, whole = writer.nest, writer.condition
+    if not is_conditional(nest) or whole.reads_memory:
+        return TRUE
+    reduced = {each.var for each in nest.domain[len(nest.definition.elements) :]}
+    inner = {loop.var for loop in nest.loops[nest.barrier :]}
+    deferred, kept = [], []
+    for part in conjuncts(whole):
+        (resolved,) = writer.resolve([part])
+        if reduced.isdisjoint(part.variables) and not inner.isdisjoint(resolved.variables):
+            deferred.append(resolved)
+        else:
+            kept.append(part)
+    writer.condition = all_of(kept)
+    if deferred and _reads_inside(writer, guards, values):
+        return all_of(deferred)
+    writer.condition = whole
+    return TRUE
+
+
 def _clamped_values(writer: Writer, splits: Collection[Split]) -> dict[Var, Expr]:
     nest = writer.nest
     positions = nest.compose({loop.axis: loop.position for loop in nest.loops}, splits)[0]
@@ -184,7 +218,9 @@ def _reads_inside(
             return False
         if not guard.reduces:
             analyzer = analyzer.assuming(guard.condition)
-    exprs = writer.resolve([nest.definition.condition, *nest.definition.values], values)
+    exprs = writer.resolve([writer.condition, *nest.definition.values], values)
+    if not exprs[0].reads_memory:
+        analyzer = analyzer.assuming(exprs[0])
     for node in memory_nodes(exprs):
         if isinstance(node, Checked | Call):
             return False

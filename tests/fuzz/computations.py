@@ -92,6 +92,7 @@ class Computation(Tensors):
             ("{}", "({i} + 2) % {n}"),
             ("{}", "te.max({i} - 1, 0)"),
             ("{}", "{i} // 3 * 3"),
+            ("{}", "te.min(te.abs({i} - 2), {n} - 1)"),
         ]
         if size(source.shape) <= self.largest // 2:
             forms += [("{} * 2", "{i} // 2"), ("{} * 2", "{i} % {n}")]
@@ -219,11 +220,45 @@ class Computation(Tensors):
         self.script.products.add(self.script.values[results[0].name].op)
         return results
 
+    def limit(self, axes):
+        """A condition on two of the axes, which makes a triangle or a band."""
+        one, other = texts((self.script.shuffled(axes) * 2)[:2])
+        forms = ["{} <= {}", "{} > {} + 1", "{} + {} < 5", "te.abs({} - {}) <= 1", "2 * {} >= {}"]
+        return self.script.pick(forms).format(one, other)
+
+    def triangle(self, source):
+        """A reduction that is read only under a condition."""
+        (*_, total) = results = self.script.pick([self.product, self.reduction])(source)
+        if len(total.shape) < 2:
+            return results
+        axes = named(total.shape)
+        value, nothing = self.load(total, texts(axes), total.dtype), constant(1, total.dtype)
+        text = f"te.if_then_else({self.limit(axes)}, {value.text}, {nothing})"
+        return self.compute(axes, text, [(total.dtype, value.magnitude + 1)])
+
+    def siblings(self, source):
+        """Two reductions of one input over one domain."""
+        if not source.shape:
+            return self.transpose(source)
+        *spatial, last = named(source.shape)
+        results = []
+        for _ in range(2):
+            k = Axis(
+                self.script.assign("r", f"te.reduce_axis((0, {last.extent.text}))"), last.extent
+            )
+            value = self.load(source, texts([*spatial, k]), source.dtype)
+            value = self.mixed(value, [*spatial, k], source.dtype)
+            results += self.compute(spatial, *self.fold(value, source.dtype, spatial, [k]))
+        return results
+
     def fold(self, value, dtype, spatial, reduced):
         script, count = self.script, size(axis.extent for axis in reduced) + 1
         value = limited(value, dtype, 4 * count)
         options = f"axis=[{', '.join(texts(reduced))}]"
-        if script.chance(0.15):
+        limit = self.limit([*spatial, *reduced])
+        if script.option("limit", 0.15):
+            options += f", where={limit}"
+        elif script.chance(0.15):
             one, other = (script.pick(axes).text for axes in (reduced, [*spatial, *reduced]))
             tested = self.operand([*spatial, *reduced], "int32").text if script.chance(0.4) else "1"
             options += f", where=({one} + {other} + {tested}) % 3 > 0"
@@ -235,6 +270,10 @@ class Computation(Tensors):
             results = [("int32", 1), (dtype, float("inf"))]
             return f"{reducer}(({first}, {value.text}), {options})", results
         magnitude = value.magnitude * count if reducer == "te.sum" else float("inf")
+        if script.chance(0.15):
+            value = value._replace(
+                text=f"te.if_then_else({limit}, {value.text}, {constant(0, dtype)})"
+            )
         if script.chance(0.2):
             start = self.operand(spatial, dtype) if script.chance(0.6) else None
             start = limited(start or Value(constant(2, dtype), 2), dtype, 4)
@@ -312,6 +351,8 @@ KINDS = {
     Computation.concatenate: 1,
     Computation.reduction: 8,
     Computation.product: 1.5,
+    Computation.triangle: 1.5,
+    Computation.siblings: 1,
     Computation.scan: 1,
     Computation.scatter: 0.8,
     Computation.extern: 0.4,

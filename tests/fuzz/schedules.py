@@ -10,6 +10,7 @@ from itertools import pairwise
 import tilewright as tw
 from tilewright import te
 from tilewright.ir.tensor import IterVar
+from tilewright.schedule.demand import find_demands
 
 FACTORS = {1: 1, 2: 4, 3: 4, 4: 4, 5: 2, 7: 1, 8: 3, 16: 1, 40: 0.3}
 TAILS = {"auto": 8, "guard": 1, "partition": 1, "pad": 1.5, "balance": 1, "shift": 1.5}
@@ -136,6 +137,25 @@ class Scheduler:
         return self.stage(stage), self.axis(stage, stage.leaf_iter_vars[depth - 1])
 
     # ------------------------------------------------------------------ adding stages
+
+    def rewrite_domains(self):
+        folds = [x for x in self.s.stages if x.op.reduce_axis or isinstance(x.op, te.ScatterOp)]
+        for stage in filter(is_compute, folds):
+            if self.chance(0.4):
+                self.try_step(f"s.rectangularize({self.tensor(stage)}, bands={self.chance(0.5)})")
+            demands = find_demands(self.s, [stage])
+            if stage in demands and self.arguments.isdisjoint(demands) and self.chance(0.8):
+                self.step(f"s.skip_unread({self.tensor(stage)})")
+        for pair in pairwise(folds):
+            if pair[0].op is not pair[0].origin_op and not pair[0].op.reduce_axis:
+                continue  # it has just been merged
+            count = sum(stage.op.num_outputs for stage in pair)
+            self.try_step(f"s.merge_reductions([{', '.join(map(self.tensor, pair))}])", count, "M")
+
+    def try_step(self, *step):
+        """A step whose legality is not known, so that a refusal does not count."""
+        if self.step(*step) is None:
+            self.refused_steps.pop()
 
     def add_stages(self, stage):
         count, name = stage.op.num_outputs, self.tensor(stage)
@@ -331,6 +351,7 @@ class Scheduler:
         self.annotate(stage)
 
     def draw(self):
+        self.rewrite_domains()
         for _ in range(self.pick({1: 8, 2: 1})):
             for stage in self.s.stages:
                 self.add_stages(stage)
