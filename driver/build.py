@@ -25,6 +25,7 @@ from ..runtime.device_limits import resolve_target
 from ..runtime.module import Module
 from ..schedule.schedule import Schedule
 from .caches.kernel_cache import cached_build
+from .hooks import profilers
 from .progress import begin_phase
 
 if TYPE_CHECKING:
@@ -257,9 +258,7 @@ def build_schedule(
     as_built = partial(schedule._copy, len(schedule._steps))
 
     def profiler() -> Profiler:
-        from .profiling.profile import Profiler
-
-        return Profiler(lambda probes: compile_schedule(as_built(), probes))
+        return profilers.Profiler(lambda probes: compile_schedule(as_built(), probes))
 
     if cache:
         options = [arguments, stretched, name, bool(check_bounds), supplied]

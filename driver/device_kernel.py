@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.accelerator import Accelerator, open_device
+from ..runtime.accelerator import Accelerator
 from ..runtime.device_array import DeviceArray, device_of
+from ..runtime.drivers import open_device
 from ..runtime.nd import NDArray
 from .arrays import note_written
 from .kernel import Kernel, like

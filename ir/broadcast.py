@@ -11,7 +11,8 @@ from .errors import ExpressionError
 from .expr import Const, Expr
 from .operand import Operand
 from .operation import ComputeOp
-from .operators import as_expr
+from .operators import as_expr, cast
+from .overloading import overloaded
 from .requirements import exact, require, requiring
 from .tensor import Tensor, spatial_axis
 
@@ -69,3 +70,12 @@ def elementwise(name: str, function: Callable[..., Any], operands: Sequence[Any]
         parts = ComputeOp(f"T_{name}", axes, [value.real, value.imag], tag=tag)
         return ComplexTensor(*parts.outputs)
     return ComputeOp(f"T_{name}", axes, [as_expr(value)], tag=tag).output(0)
+
+
+def tensor_operator(name: str, operands: Sequence[Any]) -> Any:
+    """What a Python operator does when an operand is a whole tensor."""
+    return elementwise(name, lambda *values: overloaded(name, values), operands)
+
+
+def tensor_cast(tensor: Tensor, dtype: Any) -> Any:
+    return elementwise("cast", lambda value: cast(value, dtype), [tensor])

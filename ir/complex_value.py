@@ -12,13 +12,12 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-import numpy as np
-
 from . import operators
 from .dtype import COMPLEX64, DType, as_dtype, complex_of
 from .errors import ExpressionError
 from .expr import Expr, Var
 from .operand import Operand
+from .operators import COMPLEX_TYPES
 from .stated import stated
 
 _REMEDY = "apply it to the parts, `.real` and `.imag`"
@@ -56,7 +55,7 @@ class ComplexValue(Operand):
         return f"complex({self.real}, {self.imag})"
 
 
-COMPLEX_TYPES = frozenset((ComplexValue, complex, np.complex64, np.complex128))
+COMPLEX_TYPES.add(ComplexValue)
 
 
 def _dtype_of(value: Any) -> DType:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar
 
 from .dtype import BOOL, HANDLE, INDEX, DType
 from .errors import ExpressionValueError
+from .hooks import printing, scalar_operators
 from .operand import Operand
 from .semantics import COMPARISONS, PREDICATES, cast
 
@@ -72,9 +73,7 @@ class Expr(Operand):
         )
 
     def __repr__(self) -> str:
-        from .printer import format_expression
-
-        return format_expression(self)
+        return printing.format_expression(self)
 
     def __copy__(self) -> Self:
         return self
@@ -432,9 +431,7 @@ ONE = index_constant(1)
 def constant(dtype: DType, value: float) -> Expr:
     """A constant in every lane of `dtype`."""
     if dtype.is_complex:
-        from .operators import cast as convert
-
-        return convert(value, dtype)
+        return scalar_operators.cast(value, dtype)
     return broadcast(Const(dtype.scalar, value), dtype.lanes)
 
 

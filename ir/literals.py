@@ -15,6 +15,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from .dtype import FLOAT64, DType, as_dtype
 from .expr import Apply, Const, TensorLoad
+from .hooks import complex_arithmetic
 from .operand import Operand
 from .stated import Stated
 
@@ -49,9 +50,9 @@ def _float_bits(value: Any) -> int:
 
 def _widened(value: Any) -> Any:
     if isinstance(value, complex):
-        from .complex_value import ComplexValue
-
-        return ComplexValue(Const(FLOAT64, value.real), Const(FLOAT64, value.imag))
+        return complex_arithmetic.ComplexValue(
+            Const(FLOAT64, value.real), Const(FLOAT64, value.imag)
+        )
     return Const(FLOAT64, value) if isinstance(value, float) else _reading(value, _WIDE)
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from . import numpy_calls
+from .hooks import scalar_operators
 
 if TYPE_CHECKING:
     from .expr import Expr
@@ -26,14 +26,6 @@ def _reflected(name: str) -> Callable[[Operand, Any], Expr]:
     return method
 
 
-@functools.cache
-def _overloaded() -> Callable[[str, Sequence[Any]], Expr]:
-    # Imported late: `operators` builds the nodes that derive from `Operand`.
-    from .operators import overloaded
-
-    return overloaded
-
-
 class Operand:
     """An expression, an axis or a partly indexed tensor."""
 
@@ -46,7 +38,7 @@ class Operand:
         raise NotImplementedError
 
     def _operate(self, name: str, *operands: Any) -> Expr:
-        return _overloaded()(name, operands)
+        return scalar_operators.overloaded(name, operands)
 
     __add__, __radd__ = _forward("add"), _reflected("add")
     __sub__, __rsub__ = _forward("sub"), _reflected("sub")
@@ -84,9 +76,7 @@ class Operand:
 
     def astype(self, dtype: Any) -> Expr:
         """This value converted to `dtype`."""
-        from .operators import cast
-
-        return cast(self, dtype)
+        return scalar_operators.cast(self, dtype)
 
     def __array_ufunc__(self, function: Any, method: str, *values: Any, **options: Any) -> Any:
         if (numbers := numpy_calls.known_arguments(function, values, options)) is not None:

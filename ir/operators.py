@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable
 from functools import reduce
-from numbers import Number
 from operator import add, mul, sub
 from typing import Any
 
 import numpy as np
 
-from . import complex_value as _complex
-from . import exact_comparisons, powers
 from .dtype import BOOL, FLOAT32, FLOAT64, INDEX, INT32, INT64, UINT64, DType, as_dtype, complex_of
 from .errors import ExpressionError
-from .expr import FALSE, TRUE, Apply, Const, Expr, IntConst, apply, broadcast, constant
+from .expr import FALSE, TRUE, Apply, Const, Expr, IntConst, Var, apply, broadcast, constant
+from .hooks import complex_arithmetic
 from .literals import keeping_digits
 from .operand import Operand
 from .semantics import COMPARISONS, LANE_WISE, evaluate_operator
 
-_LITERALS = (bool, int, float, np.generic)
+LITERALS = (bool, int, float, np.generic)
+# `complex_value` adds its own class.
+COMPLEX_TYPES: set[type] = {complex, np.complex64, np.complex128}
 _INTEGERS_ONLY = {
     "floordiv": "//", "floormod": "%", "truncdiv": "truncdiv", "truncmod": "truncmod",
     "shl": "<<", "shr": ">>", "and": "&", "or": "|", "xor": "^",
@@ -27,11 +28,14 @@ _INTEGERS_ONLY = {
 _ON_BOOLS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 _ON_INDICES = {"add": add, "sub": sub, "mul": mul}  # much quicker than through NumPy
 _RIGHT_IDENTITY = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1, "truncdiv": 1, "shl": 0, "shr": 0}
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+_ROUNDED = {"lt": math.ceil, "ge": math.ceil, "le": math.floor, "gt": math.floor}
+_ORDERING = frozenset((*COMPARISONS, "min", "max"))
 
 
 def is_complex(*values: Any) -> bool:
     """Whether any of the values is a complex number, or an element of a complex tensor."""
-    return not _complex.COMPLEX_TYPES.isdisjoint(map(type, values))
+    return not COMPLEX_TYPES.isdisjoint(map(type, values))
 
 
 def literal_dtype(value: Any) -> DType:
@@ -52,10 +56,10 @@ def as_expr(value: Any) -> Expr:
     """The expression for a number, an axis, a tensor element or an expression."""
     if isinstance(value, Operand):
         return value.as_expr()
-    value = _scalar(value)
+    value = as_scalar(value)
     if isinstance(value, np.int64 | np.float64):
         value = value.item()  # what np.prod or np.sqrt makes of Python numbers is still a literal
-    if isinstance(value, _LITERALS) and not is_complex(value):
+    if isinstance(value, LITERALS) and not is_complex(value):
         return Const(literal_dtype(value), _plain(value))
     if type(value) is np.ndarray:
         raise ExpressionError(
@@ -68,7 +72,7 @@ def as_expr(value: Any) -> Expr:
     )
 
 
-def _scalar(value: Any) -> Any:
+def as_scalar(value: Any) -> Any:
     return value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value
 
 
@@ -102,8 +106,8 @@ def cast(value: Any, dtype: Any) -> Expr:
 @keeping_digits
 def _cast(value: Any, dtype: DType) -> Expr:
     if dtype.is_complex or is_complex(value):
-        return _complex.cast(value, dtype)  # type: ignore[no-any-return]
-    if isinstance(value := _scalar(value), float):
+        return complex_arithmetic.cast(value, dtype)
+    if isinstance(value := as_scalar(value), float):
         value = Const(FLOAT64, value)
     expr = as_expr(value)
     if expr.dtype.lanes not in (1, dtype.lanes):
@@ -145,7 +149,7 @@ def common_dtype(left: DType, right: DType) -> DType:
 def promote(*values: Any) -> list[Expr]:
     """The values, converted to their common dtype."""
     if is_complex(*values):
-        return _complex.promote(*values)
+        return complex_arithmetic.promote(*values)
     exprs = [as_expr(value) for value in values]
     dtype = reduce(common_dtype, (expr.dtype for expr in exprs))
     return [
@@ -156,20 +160,67 @@ def promote(*values: Any) -> list[Expr]:
 
 def binary(operator: str, left: Any, right: Any) -> Expr:
     """An arithmetic, bitwise or comparison operator on promoted operands."""
-    may_differ = operator in exact_comparisons.ORDERING and not is_complex(left, right)
-    if may_differ and (result := exact_comparisons.exactly(operator, left, right)) is not None:
+    may_differ = operator in _ORDERING and not is_complex(left, right)
+    if may_differ and (result := _exactly(operator, left, right)) is not None:
         return result
     return _binary(operator, left, right)
+
+
+def _exactly(operator: str, left: Any, right: Any) -> Expr | None:
+    """The mathematical comparison, minimum or maximum, where promotion could give another."""
+    sides = ((operator, left, right), (_MIRRORED.get(operator, operator), right, left))
+    for name, first, second in sides:
+        own, other = as_expr(first), as_expr(second)
+        if not own.dtype.is_integer:
+            continue
+        if isinstance(second, float) and name in COMPARISONS and math.isfinite(second):
+            return _with_fraction(name, first, second)
+        loses_sign = other.dtype.kind == "uint" and other.dtype.bits >= own.dtype.bits
+        if loses_sign and _may_be_negative(own):
+            return _with_unsigned(name, first, second)
+    return None
+
+
+def _may_be_negative(value: Expr) -> bool:
+    if isinstance(value, Const):
+        return bool(value.value < 0)
+    is_size = isinstance(value, Var) and value.is_size
+    return value.dtype.is_signed and value.dtype.scalar is not INDEX and not is_size
+
+
+def _with_fraction(operator: str, integer: Any, number: float) -> Expr:
+    if (operator in _ROUNDED or number.is_integer()) and -(2**63) <= number < 2**64:
+        return binary(operator, integer, _ROUNDED.get(operator, int)(number))
+    lanes = as_expr(integer).dtype.lanes
+    holds = ("ne", "lt", "le") if number > 0 else ("ne", "gt", "ge")  # for every integer
+    return constant(as_dtype("bool").with_lanes(lanes), operator in holds)
+
+
+def _with_unsigned(operator: str, signed: Any, unsigned: Any) -> Expr:
+    """A maximum fits in the unsigned dtype, and a minimum in the signed one of that width."""
+    own = as_expr(signed).dtype
+    common = common_dtype(own, as_expr(unsigned).dtype)
+    origin = zero(own)
+    if operator == "max":
+        return binary("max", cast(binary("max", signed, origin), common), unsigned)
+    if operator == "min":
+        result = as_dtype(f"int{common.bits}").with_lanes(common.lanes)
+        held = binary("min", unsigned, constant(common, result.limits[1]))
+        return binary("min", signed, cast(held, result))
+    compared = binary(operator, cast(signed, common), unsigned)
+    if operator in ("lt", "le", "ne"):
+        return binary("or", binary("lt", signed, origin), compared)
+    return binary("and", binary("ge", signed, origin), compared)
 
 
 @keeping_digits
 def _binary(operator: str, left: Any, right: Any) -> Expr:
     if is_complex(left, right):
-        return _complex.binary(operator, left, right)  # type: ignore[no-any-return]
-    return _of_one_dtype(operator, *promote(left, right))
+        return complex_arithmetic.binary(operator, left, right)
+    return binary_of_one_dtype(operator, *promote(left, right))
 
 
-def _of_one_dtype(operator: str, first: Expr, second: Expr) -> Expr:
+def binary_of_one_dtype(operator: str, first: Expr, second: Expr) -> Expr:
     dtype = first.dtype
     if dtype.kind == "handle":
         raise ExpressionError(f"an address or a string cannot be an operand of {operator}")
@@ -211,7 +262,7 @@ def _connect(operator: str, first: Expr, second: Expr) -> Expr:
 def unary(operator: str, value: Any) -> Expr:
     """`neg`, `not`, `abs`, `popcount` or `clz`."""
     if is_complex(value):
-        return _complex.function(operator, value)  # type: ignore[no-any-return]
+        return complex_arithmetic.function(operator, value)
     expr = as_expr(value)
     dtype = expr.dtype
     allowed = dtype.is_integer or (
@@ -229,7 +280,7 @@ def function(name: str, *values: Any) -> Expr:
     """A math function on floats, with promoted operands."""
     assert name in LANE_WISE, name
     if is_complex(*values):
-        return _complex.function(name, *values)  # type: ignore[no-any-return]
+        return complex_arithmetic.function(name, *values)
     operands = promote(*values)
     if not operands[0].dtype.is_float:
         raise ExpressionError(
@@ -250,7 +301,7 @@ def select(condition: Any, taken: Any, otherwise: Any, operator: str = "select")
     """`select` or `if_then_else` on promoted sides."""
     condition = as_condition(condition)
     if is_complex(taken, otherwise):
-        return _complex.select(condition, taken, otherwise, operator)  # type: ignore[no-any-return]
+        return complex_arithmetic.select(condition, taken, otherwise, operator)
     sides = promote(taken, otherwise)
     if isinstance(condition, Const):
         return sides[0] if condition.value else sides[1]
@@ -274,38 +325,3 @@ def any_of(conditions: Iterable[Expr]) -> Expr:
 
 def zero(dtype: DType) -> Expr:
     return constant(dtype, 0)
-
-
-def _as_index(value: Any) -> Expr | None:
-    if type(value) is int:
-        return Const(INDEX, value) if value.bit_length() < 64 else None
-    is_index = isinstance(value, Expr) and value.dtype is INDEX and value.readings is None
-    return value if is_index else None
-
-
-def overloaded(operator: str, values: Sequence[Any]) -> Expr:
-    """What a Python operator does. An operand that we do not know gets its own turn."""
-    if len(values) == 2 and operator != "pow" and operator != "div":
-        # Most of the compiler's own arithmetic is on indices, which need no promotion.
-        first, second = map(_as_index, values)
-        if first is not None and second is not None:
-            return _of_one_dtype(operator, first, second)
-    values = list(map(_scalar, values))
-    for value in values:
-        known = isinstance(value, (Operand, complex, *_LITERALS))
-        known = known and not getattr(value, "ndim", 0)
-        is_foreign = operator in ("eq", "ne") and not isinstance(value, np.ndarray | Number)
-        if not known and (is_foreign or hasattr(value, "value_index")):
-            return NotImplemented  # type: ignore[no-any-return]
-    if len(values) == 1:
-        return unary(operator, values[0])
-    if operator == "pow":
-        return powers.power(*values)
-    is_real_division = operator == "div" and not is_complex(*values)
-    if is_real_division and all(as_expr(value).dtype.is_signed for value in values):
-        raise ExpressionError(
-            "`/` on two signed integers is ambiguous",
-            "use // or te.floordiv to round down, te.truncdiv to round toward zero, "
-            "or convert one side to a float",
-        )
-    return binary(operator, *values)

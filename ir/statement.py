@@ -15,6 +15,7 @@ from typing import ClassVar, Literal, get_args
 from .buffer import Buffer
 from .errors import Location
 from .expr import TRUE, Address, Expr, Load, Var
+from .hooks import printing
 from .traverse import memory_nodes
 
 MAXIMUM_DEPTH = 64
@@ -43,9 +44,7 @@ class Statement:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        from .printer import format_statement
-
-        return format_statement(self)
+        return printing.format_statement(self)
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -245,9 +244,7 @@ class Function:
 
     def script(self) -> str:
         """The function as Python-like text."""
-        from .printer import format_function
-
-        return format_function(self)
+        return printing.format_function(self)
 
     __repr__ = script
 

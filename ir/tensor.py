@@ -11,6 +11,7 @@ from . import numpy_calls, operators
 from .dtype import BOOL, INT32, DType
 from .errors import ExpressionError, ExpressionValueError
 from .expr import Const, Expr, TensorLoad, Var
+from .hooks import tensor_operators
 from .literals import keeping_digits
 from .operand import Operand
 from .traverse import substitute_all
@@ -177,15 +178,11 @@ class Tensor(Operand):
         return self()
 
     def _operate(self, name: str, *operands: Any) -> Any:
-        from .broadcast import elementwise
-
-        return elementwise(name, lambda *values: operators.overloaded(name, values), operands)
+        return tensor_operators.tensor_operator(name, operands)
 
     def astype(self, dtype: Any) -> Any:
         """The tensor of this one's elements converted to `dtype`."""
-        from .broadcast import elementwise
-
-        return elementwise("cast", lambda value: operators.cast(value, dtype), [self])
+        return tensor_operators.tensor_cast(self, dtype)
 
     def same_as(self, other: object) -> bool:
         return self is other

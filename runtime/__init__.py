@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from . import hooks
 from . import nd as ndarray
 
 # Importing a package binds its name here. That must happen before `vulkan` becomes the function.
@@ -34,12 +35,26 @@ __all__ = [
 ]
 
 
+@hooks.gpu_drivers.provided_by
+def _gpu_drivers() -> object:
+    from . import drivers
+
+    return drivers
+
+
+@hooks.gpu_arrays.provided_by
+def _gpu_arrays() -> object:
+    from . import device_array
+
+    return device_array
+
+
 def load_module(path: str | os.PathLike[str], fmt: str = "") -> Module:
     """Open what `export_library` or `save` wrote. The contents tell the format, so `fmt` is unused.
 
     Raises TargetError if the file is damaged, or was built for a CPU unlike this one.
     """
-    from .shipping import load
+    from .loading import load
 
     return load(path)
 

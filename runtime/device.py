@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ..ir.errors import TargetError
+from .hooks import gpu_drivers
 
 if TYPE_CHECKING:
     from .accelerator import Accelerator, Properties
@@ -91,9 +92,7 @@ class Device:
         return self._open().properties if self.exist and not self.is_host else None
 
     def _open(self) -> Accelerator:
-        from .accelerator import open_device
-
-        return open_device(self)
+        return gpu_drivers.open_device(self)
 
     def __repr__(self) -> str:
         return f"{_NAMES.get(self.device_type, self.device_type)}({self.device_id})"

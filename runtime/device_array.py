@@ -13,10 +13,11 @@ from numpy.typing import NDArray as NumpyArray
 from ..ir.dtype import BFLOAT16, DType, as_dtype
 from ..ir.errors import ArgumentError
 from . import dlpack, pytorch
-from .accelerator import Accelerator, Memory, open_device
+from .accelerator import Accelerator, Memory
 from .device import Device, cuda
 from .dlpack import Layout
-from .nd import ArrayValueError, NDArray
+from .drivers import open_device
+from .nd import ArrayValueError, NDArray, array
 
 _LEGACY_STREAM, _NO_STREAM = 1, -1  # in DLPack
 
@@ -160,8 +161,6 @@ class DeviceArray(NDArray):
         return dlpack.export_from_device(shared.footprint(), is_bfloat, place, max_version)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from .nd import array
-
         return array, (NDArray(self.numpy(), self._dtype), self.device)
 
     def __repr__(self) -> str:

@@ -11,12 +11,13 @@ import numpy as np
 
 from ..ir.dtype import as_dtype
 from ..ir.errors import ArgumentError
-from .accelerator import Accelerator, Kernel, Memory, open_device
+from .accelerator import Accelerator, Kernel, Memory
 from .arguments import Converter
 from .device import Device
 from .device_array import DeviceArray, as_device_array, borrowed
 from .device_plan import Call, Given, Launch, Plan, dynamic_axes, word_of
 from .device_program import BUFFER, STATUS_BYTES, DeviceFunction
+from .drivers import open_device
 from .packed import get_global_func
 from .signature import ArrayParameter, Machine, ScalarParameter, failure
 

@@ -13,7 +13,7 @@ from .device import Device, cpu, cuda, vulkan
 
 @functools.cache
 def _vulkan_options(device: Device) -> dict[str, str]:
-    from .accelerator import open_device
+    from .drivers import open_device
     from .vulkan.gpu import VulkanGpu
 
     gpu = open_device(device)
@@ -30,7 +30,7 @@ def _vulkan_options(device: Device) -> dict[str, str]:
 
 
 def _cuda_options(device: Device) -> dict[str, str]:
-    from .accelerator import open_device
+    from .drivers import open_device
 
     gpu = open_device(device)
     facts = gpu.properties

@@ -121,7 +121,6 @@ class DeviceModule(Module):
 
     @property
     def code_suffix(self) -> str:
-        """That of a file with the kernels' code."""
         return "ptx" if self.type_key == "cuda" else "spv"
 
     @property

@@ -16,6 +16,7 @@ from .paths import user_path
 from .signature import Machine, Signature
 
 if TYPE_CHECKING:
+    from .device_program import DeviceFunction
     from .timing import BenchmarkResult
 
 __all__ = ["Function", "Module"]
@@ -101,6 +102,7 @@ class Module(_NativeCallable):
     module and its functions are dropped.
     """
 
+    functions: tuple[DeviceFunction, ...] = ()  # the launch programs of a GPU module
     _make_profiler: Callable[[], Callable[[Sequence[Any], float], Any]] | None = None
 
     def __init__(
@@ -125,6 +127,11 @@ class Module(_NativeCallable):
     def device(self) -> Device:
         """Where the kernels run, unless their arguments are on another device of its kind."""
         return device("cpu")
+
+    @property
+    def code_suffix(self) -> str:
+        """That of a file with the kernels' code."""
+        return "o"
 
     @property
     def imported_modules(self) -> list[Module]:
@@ -251,7 +258,7 @@ class Module(_NativeCallable):
 
         The object describes itself, so `load_module` opens it and any library it is linked into.
         """
-        from .shipping import save
+        from .exporting import save
 
         save(self, user_path(file_name), fmt)
 
@@ -270,7 +277,7 @@ class Module(_NativeCallable):
         A library is linked, with the files in `addons`, by `fcompile(output, objects, **kwargs)`.
         The default is `create_shared`, which takes `cc=` and `options=`.
         """
-        from .shipping import export_library
+        from .exporting import export_library
 
         if fpack_imports is not None:
             raise ArgumentError("fpack_imports is not supported", "imports are always packed")
@@ -288,9 +295,17 @@ class Module(_NativeCallable):
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from .serialize import module_from_bytes, module_to_bytes
+        from .module_format import FORMAT_VERSION
 
-        return module_from_bytes, (module_to_bytes(self),)
+        parts = self.object_code, self.functions or self.signatures, self.machine
+        return _unpickled, (FORMAT_VERSION, type(self), parts), {"_imports": list(self._imports)}
 
     def __repr__(self) -> str:
         return f"<Module {', '.join(self._functions)} for {self.machine.cpu}>"
+
+
+def _unpickled(version: int, kind: Callable[..., Module], parts: Sequence[Any]) -> Module:
+    from .module_format import check_version
+
+    check_version(version)
+    return kind(*parts)

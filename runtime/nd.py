@@ -14,6 +14,7 @@ from ..ir.dtype import BFLOAT16, DType, as_dtype
 from ..ir.errors import ArgumentError
 from . import dlpack, pytorch
 from .device import Device, cpu, cuda, device, gpu, vulkan
+from .hooks import gpu_arrays
 from .masks import refuse_mask, unmasked
 
 __all__ = ["NDArray", "array", "cpu", "cuda", "device", "empty", "from_dlpack", "gpu", "vulkan"]
@@ -164,9 +165,7 @@ def empty(
     form = np.uint16 if as_bits else element.numpy
     if place.is_host:
         return NDArray(aligned_empty(extents, form), element)
-    from .device_array import DeviceArray
-
-    return DeviceArray.empty(place._open(), extents, form, element)
+    return gpu_arrays.DeviceArray.empty(place._open(), extents, form, element)
 
 
 def array(
@@ -180,10 +179,9 @@ def array(
     place = _place(ctx or device, mem_scope)
     source = _on_gpu(arr) or (arr if isinstance(arr, NDArray) else NDArray(_as_numpy(arr)))
     if not place.is_host:
-        from .device_array import DeviceArray
-
-        contents = source if isinstance(source, DeviceArray) else source._data
-        return DeviceArray.copy_of(contents, place._open(), source._dtype)
+        kind = gpu_arrays.DeviceArray
+        contents = source if isinstance(source, kind) else source._data
+        return kind.copy_of(contents, place._open(), source._dtype)
     values = source._data if source.device.is_host else source.numpy()
     data = aligned_empty(values.shape, values.dtype.newbyteorder("="))
     data[...] = values
@@ -197,9 +195,7 @@ def from_dlpack(dltensor: Any) -> NDArray:
 
 def share(dltensor: Any, source: Any) -> NDArray:
     """`from_dlpack` of a tensor or capsule that was made from the tensor `source`."""
-    from .device_array import as_device_array
-
-    if shared := as_device_array(dltensor, "the array", source):
+    if shared := gpu_arrays.as_device_array(dltensor, "the array", source):
         return shared
     if not dlpack.is_dlpack(dltensor):
         raise ArgumentError(f"a {type(dltensor).__name__} is not a DLPack tensor", "use nd.array")
@@ -233,9 +229,7 @@ def view_of(value: Any, what: str) -> NumpyArray[Any] | None:
 
 
 def _on_gpu(value: Any) -> NDArray | None:
-    from .device_array import as_device_array
-
-    return as_device_array(value, "the array")
+    return gpu_arrays.as_device_array(value, "the array")
 
 
 def _as_numpy(value: Any) -> NumpyArray[Any]:

@@ -1,6 +1,8 @@
 """The rules that keep the package in shape."""
 
 import ast
+import functools
+import graphlib
 import importlib
 import tomllib
 from pathlib import Path
@@ -18,12 +20,25 @@ HEAVY = """sympy mpmath islpy dask distributed cuda vulkan rich typer click ml_d
 xgboost matplotlib pytest""".split()  # noqa: SIM905
 
 
-def imports(path):
+def nodes(tree, at_run_time):
+    for node in ast.iter_child_nodes(tree):
+        if at_run_time and isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+            node = ast.Module(node.orelse, [])
+        yield node
+        yield from nodes(node, at_run_time)
+
+
+@functools.cache
+def parsed(path):
+    return ast.parse(path.read_text())
+
+
+def imports(path, at_run_time=False):
     """Each (line, parts of a module's name) that a file imports, in functions too."""
     package = ["tilewright", *path.relative_to(ROOT).parent.parts]
     if package[1] == "api":
         del package[1]
-    for node in ast.walk(ast.parse(path.read_text())):
+    for node in nodes(parsed(path), at_run_time):
         if isinstance(node, ast.Import):
             yield from ((node, alias.name.split(".")) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -48,6 +63,27 @@ def test_a_folder_imports_only_from_those_above_it_and_relatively():
                 if not is_relative or not inner or inner[0] not in LAYERS[: place + 1]:
                     faults.append(f"{path.relative_to(ROOT)}:{node.lineno}: {ast.unparse(node)}")
     assert faults == []
+
+
+@functools.cache
+def import_graph():
+    """For each module, those that it imports when it runs, in functions too."""
+    paths = (path for folder in LAYERS[:-1] for path in (ROOT / folder).rglob("*.py"))
+    files = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in paths
+    }
+    graph = {}
+    for module, path in files.items():
+        names = (
+            ".".join(parts[1:]) for _, parts in imports(path, True) if parts[0] == "tilewright"
+        )
+        graph[module] = {x if x in files else x.rpartition(".")[0] for x in names} - {module}
+    return graph
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    graphlib.TopologicalSorter(import_graph()).prepare()  # a CycleError lists the modules
 
 
 def test_importing_the_package_loads_nothing_heavy():

@@ -25,6 +25,12 @@ ALIASES: dict[str, str] = {
     "autotvm.measure.measure": "compat.tvm.autotvm.measure",
     "autotvm.measure.measure_methods": "compat.tvm.autotvm.measure",
     "autotvm.task.dispatcher": "compat.tvm.autotvm.dispatch",
+    "autotvm.task.ApplyHistoryBest": "compat.tvm.autotvm.record:ApplyHistoryBest",
+    **_each(
+        "autotvm.task.dispatcher.",
+        "compat.tvm.autotvm.record",
+        "ApplyHistoryBest apply_history_best",
+    ),
     "autotvm.task.space": "compat.tvm.autotvm.space",
     "autotvm.task.task": "compat.tvm.autotvm.task",
     "autotvm.task.topi_integration": "compat.tvm.autotvm.topi_integration",

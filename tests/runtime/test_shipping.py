@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 from support.runtime_kernels import adder, build, needs, output_of, row_gather
 from tilewright import te, tir
 from tilewright.ir.errors import ArgumentError, BoundsError, TargetError
-from tilewright.runtime import load_module, serialize
+from tilewright.runtime import load_module, module_format
 from tilewright.runtime.linker import create_shared
 from tilewright.runtime.machine import host_machine
 from tilewright.runtime.serialize import module_from_bytes, module_to_bytes
@@ -157,7 +157,7 @@ def test_damage_anywhere_is_reported(tmp_path, suffix):
 @pytest.mark.parametrize("suffix", ["tar", "o"])
 def test_a_newer_format_is_refused(tmp_path, monkeypatch, suffix):
     with monkeypatch.context() as patch:
-        patch.setattr(serialize, "FORMAT_VERSION", 99)
+        patch.setattr(module_format, "FORMAT_VERSION", 99)
         path = written(adder(), tmp_path / f"add.{suffix}")
     with pytest.raises(TargetError, match="format version 99"):
         load_module(path)

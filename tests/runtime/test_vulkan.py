@@ -13,9 +13,9 @@ import tilewright as tw
 from support.commands import python, succeeded, tilewright
 from support.gpus import bind, compile_for, spread, validated, vulkan_device, whole_numbers
 from tilewright import te, topi
-from tilewright.runtime.accelerator import open_device
 from tilewright.runtime.device_array import DeviceArray
 from tilewright.runtime.device_limits import resolve_target
+from tilewright.runtime.drivers import open_device
 from tilewright.runtime.vulkan.instance import the_instance
 
 

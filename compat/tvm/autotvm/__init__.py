@@ -3,13 +3,7 @@
 from types import SimpleNamespace
 
 from . import callback, measure, record, task, tuner
-from .dispatch import (
-    ApplyConfig,
-    ApplyHistoryBest,
-    DispatchContext,
-    FallbackContext,
-    apply_history_best,
-)
+from .dispatch import ApplyConfig, DispatchContext, FallbackContext
 from .measure import (
     LocalBuilder,
     LocalRunner,
@@ -19,6 +13,7 @@ from .measure import (
     RPCRunner,
     measure_option,
 )
+from .record import ApplyHistoryBest, apply_history_best
 from .space import ConfigEntity, ConfigSpace
 from .task import create, get_config, template
 from .topi_integration import register_topi_compute, register_topi_schedule

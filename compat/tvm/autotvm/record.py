@@ -1,4 +1,4 @@
-"""`tvm.autotvm.record`: TVM's log format, one JSON object on each line."""
+"""`tvm.autotvm.record`: TVM's log format, one JSON object on each line, and the best records."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from ....driver.tuned import json_lines
 from ....ir.errors import Error
 from ....ir.target import Target
 from ....runtime.paths import user_path
-from .dispatch import ApplyHistoryBest
+from .dispatch import DispatchContext
 from .entities import refuse
 from .measure import MeasureInput, MeasureResult
-from .space import ConfigEntity
+from .space import ConfigEntity, ConfigSpace
 from .task import Task, serialize_args
 
 __all__ = ["decode", "encode", "load_from_buffer", "load_from_file", "pick_best"]
@@ -92,6 +92,48 @@ def load_from_buffer(file: Iterable[str | bytes]) -> Iterator[Pair]:
 def load_from_file(filepath: str | bytes | os.PathLike[str]) -> Iterator[Pair]:
     """The records of a log. A damaged line is skipped with a warning."""
     return iter(_read_log(filepath)[1].values())
+
+
+class ApplyHistoryBest(DispatchContext):
+    """Gives a template its fastest record. `records` is a log, pairs of an input and a result,
+    or a list of either."""
+
+    def __init__(self, records: Any):
+        self._best: dict[Any, tuple[float, ConfigSpace]] = {}
+        self.load(() if records is None else records)
+
+    def load(self, records: Any) -> None:
+        for each in [records] if isinstance(records, str | bytes | os.PathLike) else records:
+            if isinstance(each, str | bytes | os.PathLike):
+                self._add(load_from_file(each))
+            elif isinstance(each, tuple | list) and each and isinstance(each[0], MeasureInput):
+                self._add([each])  # type: ignore[list-item]
+            else:
+                self._add(each)
+
+    def _add(self, pairs: Iterable[tuple[MeasureInput, MeasureResult]]) -> None:
+        for given, result in pairs:
+            if result.error_no == 0:
+                given.config.cost = cost = result.mean
+                for key in target_keys(given.target):
+                    best = self._best.get((key, given.task.workload))
+                    if best is None or cost < best[0]:
+                        self._best[key, given.task.workload] = cost, given.config
+
+    def _query_inside(self, target: Target, workload: Any) -> ConfigSpace | None:
+        found = (self._best.get((key, workload)) for key in target_keys(target))
+        return next((each[1] for each in found if each is not None), None)
+
+
+def target_keys(target: Target) -> list[str]:
+    """What a record and a target may have in common, most telling first."""
+    model = target.attrs.get("model", "unknown")
+    processor = [target.attrs.get(name) for name in ("mtriple", "mcpu", "mattr", "arch")]
+    same = f"{target.kind.name} {model} {processor}"
+    return [same, *[f"model {model}"] * (model != "unknown"), *target.keys]
+
+
+apply_history_best = ApplyHistoryBest
 
 
 def pick_best(in_file: Any, out_file: Any) -> None:

@@ -16,13 +16,12 @@ from ....tune.counting import count_work
 from ....tune.problem import Problem, split_arguments
 from . import dispatch as dispatcher
 from . import space
-from .dispatch import ApplyConfig, ApplyHistoryBest, DispatchContext
+from .dispatch import ApplyConfig, DispatchContext
 from .entities import InstantiationError, refuse
 from .space import ConfigEntity, ConfigSpace
 
 __all__ = [
     "ApplyConfig",
-    "ApplyHistoryBest",
     "ConfigEntity",
     "ConfigSpace",
     "DispatchContext",

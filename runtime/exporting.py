@@ -1,51 +1,42 @@
-"""Modules as files: objects, archives and shared libraries.
+"""Writing modules as objects, archives and shared libraries.
 
 An object carries its module, serialised, in a section that a linker copies into any library made
-from it. Loading reads that section and links the code with the JIT. So a damaged library never
-reaches the system's loader, a rewritten one is seen afresh, and all kernels share one thread pool.
+from it.
 """
 
 from __future__ import annotations
 
-import ctypes
 import io
-import re
 import shutil
 import tarfile
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any
 
 from ..ir.errors import ArgumentError, TargetError
 from . import elf
 from .c_interface import HEADER_START, header_text, wrapper_text
-from .device_module import DeviceModule, PtxFile
 from .disk_cache import write_atomically
-from .jit import find_symbol
 from .linker import create_shared
-from .machine import check_runs_here, host_machine, platform_of
-from .module import Module
+from .machine import host_machine, platform_of
+from .module_format import SECTION, describe, module_to_bytes
 from .native import compile_text, runtime_text
 from .paths import FileName, user_path
-from .seal import SEAL_BYTES, is_sealed, sealed
-from .serialize import describe, module_to_bytes, read_modules, rebuild
+from .seal import SEAL_BYTES, sealed
 
-_SECTION = ".tilewright"
+if TYPE_CHECKING:
+    from .module import Module
+
 _MANIFEST = "manifest.json"
-_PTX_START = re.compile(rb"(?:\s|//[^\n]*\n)*+\.version\s")
 _TEXT_FORMATS = {"ll": "ll", "bc": "bc", "s": "asm", "asm": "asm"}
-
-
-class LoadError(TargetError, ValueError):
-    """A TargetError where TVM programs catch ValueError."""
 
 
 def save(module: Module, path: Path, fmt: str) -> None:
     fmt = fmt or path.suffix[1:]
     if fmt in ("o", "obj"):
         write_atomically(path, _described_object(module, host_machine().triple))
-    elif fmt in _TEXT_FORMATS or (isinstance(module, DeviceModule) and fmt == module.code_suffix):
+    elif fmt in _TEXT_FORMATS or fmt == module.code_suffix:
         code = module._generate(_TEXT_FORMATS.get(fmt, fmt))
         write_atomically(path, code.encode() if isinstance(code, str) else code)
     else:
@@ -78,7 +69,7 @@ def export_library(
         )
     modules = list(module._with_imports())
     # C programs cannot call GPU functions: the library only carries them for `load_module`.
-    native = [each for each in modules if not isinstance(each, DeviceModule)]
+    native = [each for each in modules if each.device.is_host]
     signatures = [signature for each in native for signature in each.signatures]
     _check_linkable(native)
     triple = native[0].machine.triple if native else host_machine().triple
@@ -99,42 +90,14 @@ def export_library(
     write_atomically(header, header_text(signatures).encode())
 
 
-def load(file_name: FileName) -> Module:
-    path = user_path(file_name)
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise LoadError(f"cannot load {path}: {error.strerror}") from None
-    if _PTX_START.match(data):
-        return cast(Module, PtxFile(data.decode(errors="replace")))  # as far as import_module goes
-    try:
-        module = _read_binary(data) if elf.is_elf(data) else _read_archive(data)
-    except TargetError as error:
-        raise LoadError(f"cannot load {path}: {error}", "export the module again") from None
-    for each in module._with_imports():
-        if isinstance(each, DeviceModule):
-            continue
-        try:
-            check_runs_here(each.machine)
-        except TargetError as error:
-            raise LoadError(f"cannot load {path}: {error}") from None
-        each.type_key = "library"
-        if elf.is_shared_library(data):
-            each._code.imports = _addon_symbols(each, path, data)
-    return module
-
-
 def _described_object(module: Module, host_triple: str) -> bytes:
-    alone: Module
-    if isinstance(module, DeviceModule):
-        alone = DeviceModule(module.object_code, module.functions, module.machine)
-        carrier, triple = compile_text("", host_triple), host_triple
-    else:
-        alone = Module(module.object_code, module.signatures, module.machine)
+    if module.device.is_host:
         carrier, triple = module.object_code, module.machine.triple
+    else:
+        carrier, triple = compile_text("", host_triple), host_triple
     if not elf.is_elf(carrier):
         raise TargetError(f"objects for {triple} cannot be saved", "export a .tar")
-    return sealed(elf.add_section(carrier, _SECTION, module_to_bytes(alone)))
+    return sealed(elf.add_section(carrier, SECTION, module_to_bytes(module, with_imports=False)))
 
 
 def _check_linkable(modules: Sequence[Module]) -> None:
@@ -167,7 +130,7 @@ def _archive(module: Module) -> bytes:
     manifest, objects = describe(module)
     members = {_MANIFEST: manifest}
     for n, (each, code) in enumerate(zip(module._with_imports(), objects, strict=True)):
-        members[f"lib{n}.{each.code_suffix if isinstance(each, DeviceModule) else 'o'}"] = code
+        members[f"lib{n}.{each.code_suffix}"] = code
     stream = io.BytesIO()
     with tarfile.open(fileobj=stream, mode="w", format=tarfile.USTAR_FORMAT) as archive:
         for name, contents in members.items():
@@ -175,51 +138,3 @@ def _archive(module: Module) -> bytes:
             member.size = len(contents)
             archive.addfile(member, io.BytesIO(contents))
     return sealed(stream.getvalue() + bytes(tarfile.BLOCKSIZE - SEAL_BYTES))
-
-
-def _read_archive(data: bytes) -> Module:
-    if not is_sealed(data):
-        raise TargetError("it is damaged, or is not a Tilewright module")
-    try:
-        with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
-            manifest, *objects = (data[m.offset_data : m.offset_data + m.size] for m in archive)
-    except (tarfile.TarError, ValueError) as error:
-        raise TargetError(f"it is damaged: {error}") from None
-    return rebuild(manifest, b"".join(objects))
-
-
-def _read_binary(data: bytes) -> Module:
-    is_sealed(data)  # another linker or `strip` leaves no seal; the section has its own checksum
-    section = elf.read_section(data, _SECTION)
-    if not section:
-        raise TargetError("it is damaged, or holds no Tilewright module")
-    first, *others = read_modules(section)
-    for other in others:
-        first.import_module(other)
-    return first
-
-
-def _addon_symbols(module: Module, path: Path, image: bytes) -> dict[str, int]:
-    """The external functions of a kernel that come from its library, or one that it needs."""
-    needed = elf.undefined_symbols(module.object_code)
-    shared = set(filter(find_symbol, elf.undefined_symbols(image))) if needed else set()
-    names = [name for name in needed if name not in shared]
-    if not names:
-        return {}
-    try:
-        library = ctypes.CDLL(_unused_spelling(path))
-    except OSError as error:
-        raise LoadError(f"cannot load {path}: {error}") from None
-    return {name: address for name in names if (address := find_symbol(name, [library]))}
-
-
-_opened: dict[Path, list[tuple[int, int]]] = {}
-
-
-def _unused_spelling(path: Path) -> str:
-    """A name that no earlier file at this path was opened by: the loader would return that one."""
-    path, status = path.absolute(), path.stat()
-    versions = _opened.setdefault(path, [])
-    if (version := (status.st_ino, status.st_mtime_ns)) not in versions:
-        versions.append(version)
-    return f"{path.parent}{'/' * (1 + versions.index(version))}{path.name}"
