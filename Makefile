@@ -49,6 +49,9 @@ build/tosa/.installed:
 # BENCH=--write puts the results in docs/performance.md.
 bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.custom $(BENCH)
+	$(BIN)/python -m benchmarks.custom --second $(BENCH)
+	$(BIN)/python -m benchmarks.imaging $(BENCH)
+	$(BIN)/python -m benchmarks.spellings $(BENCH)
 	$(BIN)/python -m benchmarks.by_hand $(BENCH)
 	$(BIN)/python -m benchmarks.overheads $(BENCH)
 	$(BIN)/python -m benchmarks.workloads $(BENCH)

@@ -8,6 +8,7 @@ import statistics
 import tempfile
 import time
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 from unittest import mock
 
@@ -27,7 +28,7 @@ _PEERS_WITHOUT_AVX512 = {
     "OPENCV_CPU_DISABLE": "AVX512-SKX",
     "OPENCV_IPP": "avx2",
     "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
-    "HL_JIT_TARGET": "x86-64-linux-sse41-avx-f16c-fma-avx2",
+    "HL_TARGET": "x86-64-linux-sse41-avx-f16c-fma-avx2",
 }
 
 
@@ -53,12 +54,13 @@ def option_parser(description):
     return parser
 
 
-def chosen_names(parser, options, names):
+def chosen_rows(parser, options, rows):
+    names = {row.name: row for row in rows}
     if unknown := [name for name in options.names if name not in names]:
         parser.error(f"there is no row {unknown[0]!r}; the rows are {', '.join(names)}")
     if options.names and options.write:
         parser.error("--write replaces the whole table, so it takes no names")
-    return options.names or list(names)
+    return [names[name] for name in options.names or names]
 
 
 def prepare(options):
@@ -105,31 +107,29 @@ def measure(row, make_peers, options):
     return Result(row.name, ours, best, times[best], compile_seconds)
 
 
-def describe_run(options):
-    threads = f"{options.threads} thread{'s' * (options.threads > 1)}"
-    target = "" if options.target == "llvm" else f" for `{options.target}`"
-    return f"Measured with {threads}{target} on {describe_machine()}."
-
-
-def compare(rows, peers_of, options, section):
-    """Print the table a line at a time, and if asked put it in the performance page."""
-    lines, speeds = [], []
-
-    def add(line):
-        lines.append(line)
-        print(line, flush=True)
-
-    add("| Kernel | ms | fastest peer, ms | speed | compile, s |\n|---|--:|---|--:|--:|")
+def table(rows, peers_of, options):
+    yield "| Kernel | ms | fastest peer, ms | speed | compile, s |"
+    yield "|---|--:|---|--:|--:|"
+    speeds = []
     for row in rows:
         result = measure(row, peers_of(row), options)
         speeds.append(result.speed)
-        add(
+        yield (
             f"| {result.name} | {result.seconds * 1e3:.3g} "
             f"| {result.peer} {result.peer_seconds * 1e3:.3g} "
             f"| {result.speed:.2f}x | {result.compile_seconds:.2f} |"
         )
-    add(f"| **geometric mean** | | | **{statistics.geometric_mean(speeds):.2f}x** | |")
-    add(f"| **worst** | | | **{min(speeds):.2f}x** | |")
-    add(f"\n{describe_run(options)}")
+    yield f"| **geometric mean** | | | **{statistics.geometric_mean(speeds):.2f}x** | |"
+    yield f"| **worst** | | | **{min(speeds):.2f}x** | |"
+
+
+def publish(section, lines, options):
+    """Print each line as it is measured, and if asked put them in the performance page."""
+    threads = f"{options.threads} thread{'s' * (options.threads > 1)}"
+    target = "" if options.target == "llvm" else f" for `{options.target}`"
+    printed = []
+    for line in chain(lines, ["", f"Measured with {threads}{target} on {describe_machine()}."]):
+        print(line, flush=True)
+        printed.append(line)
     if options.write:
-        write_section(DOCS / "performance.md", section, "\n".join(lines))
+        write_section(DOCS / "performance.md", section, "\n".join(printed))

@@ -9,6 +9,7 @@ import importlib
 
 from .. import comparison
 from .rows import ROWS
+from .second.rows import ROWS as SECOND_ROWS
 
 
 def peers_of(row):
@@ -19,16 +20,17 @@ def peers_of(row):
 
 def main():
     parser = comparison.option_parser(__doc__)
+    parser.add_argument("--second", action="store_true", help="the second set of kernels")
     options = parser.parse_args()
-    rows = {row.name: row for row in ROWS}
-    names = comparison.chosen_names(parser, options, rows)
+    rows = comparison.chosen_rows(parser, options, SECOND_ROWS if options.second else ROWS)
     if options.write and options.threads > 1:
         parser.error("the numba loops are serial, so --write takes one thread")
     comparison.prepare(options)
     import cv2
 
     cv2.setNumThreads(options.threads)
-    comparison.compare([rows[name] for name in names], peers_of, options, "custom")
+    section = "second" if options.second else "custom"
+    comparison.publish(section, comparison.table(rows, peers_of, options), options)
 
 
 if __name__ == "__main__":

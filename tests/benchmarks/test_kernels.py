@@ -11,6 +11,9 @@ import tilewright as tw
 
 with mock.patch.object(sys, "path", [str(Path(__file__).parents[2]), *sys.path]):
     from benchmarks.custom.rows import ROWS
+    from benchmarks.custom.second.rows import ROWS as SECOND_ROWS
+    from benchmarks.imaging.rows import ROWS as PIPELINES
+    from benchmarks.spellings.families import FAMILIES
 
 
 def check_small(row):
@@ -23,6 +26,23 @@ def check_small(row):
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_a_custom_kernel(row):
     check_small(row)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    "row", [row for row in PIPELINES + SECOND_ROWS if row not in ROWS], ids=lambda row: row.name
+)
+def test_a_pipeline_or_a_kernel_of_the_second_set(row):
+    check_small(row)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
+def test_every_spelling_agrees_with_numpy(family):
+    inputs, spellings, in_numpy = family.define(**family.small)
+    arrays = family.arrays(inputs)
+    for name, results in spellings.items():
+        family.check(name, tw.compile(inputs, results)(*arrays), in_numpy(*arrays))
 
 
 @pytest.mark.parametrize("error", [1e-6, np.nan])

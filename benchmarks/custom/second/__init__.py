@@ -1,0 +1,1 @@
+"""A second set of kernels, held out while the planner was written."""

@@ -1,0 +1,1 @@
+"""Imaging pipelines, written alike in te and in Halide, beside Halide's autoschedulers."""
