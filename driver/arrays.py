@@ -14,8 +14,8 @@ import numpy as np
 from ..ir.dtype import BFLOAT16, DType
 from ..ir.target import Target
 from ..runtime.device_array import DeviceArray, as_device_array
-from ..runtime.dlpack import is_dlpack
 from ..runtime.nd import ALIGNMENT, NDArray, view_of
+from ..runtime.nd import is_array as is_array
 from ..runtime.pytorch import is_tensor
 from ..runtime.pytorch import note_written as note_written
 
@@ -23,10 +23,6 @@ Shape = tuple[int, ...]
 
 # Aligning an array costs about a microsecond, which a kernel this small would not win back.
 _LEAST_ALIGNED_BYTES = 1 << 14
-
-
-def is_array(value: Any) -> bool:
-    return issubclass(type(value), np.ndarray) or is_dlpack(value)
 
 
 def _inner(array: NDArray) -> Any:

@@ -14,6 +14,7 @@ from ..ir.dtype import BFLOAT16, DType, as_dtype
 from ..ir.errors import ArgumentError
 from . import dlpack, pytorch
 from .device import Device, cpu, cuda, device, gpu, vulkan
+from .dlpack import is_dlpack
 from .hooks import gpu_arrays
 from .masks import refuse_mask, unmasked
 
@@ -197,7 +198,7 @@ def share(dltensor: Any, source: Any) -> NDArray:
     """`from_dlpack` of a tensor or capsule that was made from the tensor `source`."""
     if shared := gpu_arrays.as_device_array(dltensor, "the array", source):
         return shared
-    if not dlpack.is_dlpack(dltensor):
+    if not is_dlpack(dltensor):
         raise ArgumentError(f"a {type(dltensor).__name__} is not a DLPack tensor", "use nd.array")
     if pytorch.is_tensor(source):
         return _TensorArray(_as_numpy(dltensor), source)
@@ -213,6 +214,10 @@ def aligned_empty(shape: Iterable[int], dtype: Any) -> NumpyArray[Any]:
     return np.ndarray(extents, dtype, block, -block.ctypes.data % ALIGNMENT)
 
 
+def is_array(value: Any) -> bool:
+    return issubclass(type(value), np.ndarray) or is_dlpack(value)
+
+
 def view_of(value: Any, what: str) -> NumpyArray[Any] | None:
     """A NumPy view of the memory of any kind of array, or None if `value` is not one."""
     if isinstance(value, NDArray):
@@ -225,7 +230,7 @@ def view_of(value: Any, what: str) -> NumpyArray[Any] | None:
     if isinstance(value, np.ndarray):
         refuse_mask(value, what)
         return np.asarray(value)
-    return dlpack.import_tensor(value, what) if dlpack.is_dlpack(value) else None
+    return dlpack.import_tensor(value, what) if is_dlpack(value) else None
 
 
 def _on_gpu(value: Any) -> NDArray | None:

@@ -86,6 +86,13 @@ def test_no_modules_import_each_other_in_a_cycle():
     graphlib.TopologicalSorter(import_graph()).prepare()  # a CycleError lists the modules
 
 
+def test_the_definitions_of_operators_do_not_use_the_driver():
+    graph = {x: used for x, used in import_graph().items() if x.startswith("topi")}
+    assert {x for x, used in graph.items() if any(y.startswith("driver") for y in used)} == {
+        "topi.immediate"
+    }
+
+
 def test_importing_the_package_loads_nothing_heavy():
     script = "import sys, tilewright; from tilewright import te, topi; print(*sys.modules)"
     loaded = {name.partition(".")[0] for name in succeeded(python("-c", script)).split()}

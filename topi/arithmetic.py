@@ -12,14 +12,17 @@ from ..ir.expr import Expr, constant
 from ..ir.operators import promote, select, zero
 from ..ir.stated import differentiated_as, stated
 from ..te import tir
+from .roles import roles
 from .stages import elementwise, widened
 
 
+@roles(operands="x")
 def log1p(x: Any) -> Any:
     """log(1 + x), accurate near zero."""
     return elementwise("log1p", tir.log1p, x)
 
 
+@roles(operands="x")
 def expm1(x: Any) -> Any:
     """exp(x) - 1, accurate near zero."""
 
@@ -35,21 +38,25 @@ def expm1(x: Any) -> Any:
     return elementwise("expm1", scalar, x)
 
 
+@roles(operands="y x")
 def atan2(y: Any, x: Any) -> Any:
     """The angle of the point (x, y), from -pi to pi."""
     return elementwise("atan2", tir.atan2, y, x)
 
 
+@roles(operands="x y")
 def nextafter(x: Any, y: Any) -> Any:
     """The float next to x in the direction of y."""
     return elementwise("nextafter", tir.nextafter, x, y)
 
 
+@roles(operands="x")
 def popcount(x: Any) -> Any:
     """How many bits of each integer are set."""
     return elementwise("popcount", te.popcount, x)
 
 
+@roles(operands="x y")
 def logaddexp(x: Any, y: Any) -> Any:
     """log(exp(x) + exp(y)), without overflow."""
 
@@ -83,31 +90,37 @@ def _or_zero(name: str, formula: Callable[[Expr, Expr], Expr], guard: int, x: An
     return elementwise(name, scalar, x, y)
 
 
+@roles(operands="x y")
 def divide_no_nan(x: Any, y: Any) -> Any:
     """x / y, or 0 where y is 0."""
     return _or_zero("divide_no_nan", te.div, 1, x, y)
 
 
+@roles(operands="x y")
 def multiply_no_nan(x: Any, y: Any) -> Any:
     """x * y, or 0 where y is 0, whatever x is."""
     return _or_zero("multiply_no_nan", te.multiply, 1, x, y)
 
 
+@roles(operands="x y")
 def xdivy(x: Any, y: Any) -> Any:
     """x / y, or 0 where x is 0, whatever y is."""
     return _or_zero("xdivy", te.div, 0, x, y)
 
 
+@roles(operands="x y")
 def xlogy(x: Any, y: Any) -> Any:
     """x * log(y), or 0 where x is 0, whatever y is."""
     return _or_zero("xlogy", lambda a, b: a * te.log(b), 0, x, y)
 
 
+@roles(operands="x y")
 def xlog1py(x: Any, y: Any) -> Any:
     """x * log(1 + y), or 0 where x is 0, whatever y is."""
     return _or_zero("xlog1py", lambda a, b: a * tir.log1p(b), 0, x, y)
 
 
+@roles(operands="x y")
 def integer_power(x: Any, y: Any) -> Any:
     """x to the power y, for integers. It wraps, and a negative power rounds toward zero."""
 

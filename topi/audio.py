@@ -12,6 +12,7 @@ from ..ir.expr import Expr, Var
 from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from .operands import Operands
+from .roles import roles
 from .signal import transform_real_rows
 from .stages import accumulator, narrowed, stage
 from .utils import prod, ravel_index, unravel_index
@@ -21,6 +22,7 @@ __all__ = ["mfcc", "spectrogram"]
 _LEAST_ENERGY = 1e-12  # keeps the logarithm of a silent band finite
 
 
+@roles(attributes="stride")
 def spectrogram(data: Tensor, window_size: int, stride: int, squared: bool = False) -> Tensor:
     """The magnitudes, or their squares, of the spectra of frames `stride` apart.
 
@@ -56,6 +58,7 @@ def spectrogram(data: Tensor, window_size: int, stride: int, squared: bool = Fal
     return stage([*batch, size // 2 + 1], element, "T_spectrogram")
 
 
+@roles()
 def mfcc(
     power: Tensor,
     sample_rate: Any,

@@ -10,10 +10,12 @@ from ..ir.operators import select, zero
 from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from .operands import Operands, listed
+from .roles import roles
 from .stages import picked, stage, widened
 from .utils import get_const_tuple
 
 
+@roles(attributes="padding")
 def matrix_diag_part(
     data: Tensor, k: Any = 0, padding: Any = 0, align: str = "RIGHT_LEFT"
 ) -> Tensor:
@@ -46,6 +48,7 @@ def matrix_diag_part(
     return stage([*batch, *[high - low + 1] * (high > low), longest], element, "T_matrix_diag_part")
 
 
+@roles()
 def tridiagonal_matmul(upper: Tensor, main: Tensor, lower: Tensor, matrix: Tensor) -> Tensor:
     """The product of a tridiagonal matrix and `matrix`, for each of a batch.
 
@@ -70,6 +73,7 @@ def tridiagonal_matmul(upper: Tensor, main: Tensor, lower: Tensor, matrix: Tenso
     return stage(shape, element, "T_tridiagonal_matmul")
 
 
+@roles()
 def cross(a: Tensor, b: Tensor) -> Tensor:
     """The cross products of the vectors of 3 along the last axis."""
     operands = Operands("cross", a=a, b=b)

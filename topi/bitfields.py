@@ -12,9 +12,11 @@ from ..ir.operators import reinterpret
 from ..ir.tensor import Tensor
 from .broadcast import truth
 from .operands import Operands
+from .roles import roles
 from .stages import stage
 
 
+@roles()
 def bitcast(data: Tensor, dtype: Any) -> Tensor:
     """The bytes of `data` read as `dtype`, the least significant first.
 
@@ -45,6 +47,7 @@ def bitcast(data: Tensor, dtype: Any) -> Tensor:
     return stage(shape[:-1], whole, "T_bitcast")
 
 
+@roles()
 def packbits(data: Tensor) -> Tensor:
     """Each 8 truth values along the last axis as a uint8, the first in its highest bit."""
     operands = Operands("packbits", data=data)

@@ -16,10 +16,12 @@ from ..ir.tensor import Tensor
 from ..te import tir
 from . import tag
 from .operands import Operands, listed
+from .roles import roles
 from .stages import elementwise, stage, widened
 from .utils import equal_const_int, get_const_tuple
 
 
+@roles(attributes="shape")
 def broadcast_to(data: Tensor, shape: Any) -> Tensor:
     """`data` stretched to `shape`."""
     operands = Operands("broadcast_to", data=data)
@@ -32,10 +34,11 @@ def broadcast_to(data: Tensor, shape: Any) -> Tensor:
 
 
 def _operator(
-    name: str, rule: str | Callable[[Any, Any], Expr], summary: str
+    name: str, rule: str | Callable[[Any, Any], Expr], summary: str, compares: bool = False
 ) -> Callable[..., Any]:
     scalar = partial(operators.binary, rule) if isinstance(rule, str) else rule
 
+    @roles(operands="lhs rhs", compares=compares)
     def function(lhs: Any, rhs: Any) -> Any:
         return elementwise(name, scalar, lhs, rhs)
 
@@ -104,35 +107,41 @@ minimum = _operator("minimum", "min", "The lesser of the two, or NaN if either i
 power = _operator("power", _power, "lhs to the power rhs. One of them must be a float.")
 left_shift = _operator("left_shift", "shl", "lhs << rhs.")
 right_shift = _operator("right_shift", "shr", "lhs >> rhs.")
-equal = _operator("equal", "eq", "lhs == rhs.")
-not_equal = _operator("not_equal", "ne", "lhs != rhs.")
-less = _operator("less", "lt", "lhs < rhs.")
-less_equal = _operator("less_equal", "le", "lhs <= rhs.")
-greater = _operator("greater", "gt", "lhs > rhs.")
-greater_equal = _operator("greater_equal", "ge", "lhs >= rhs.")
-logical_and = _operator("logical_and", _logical("and"), "Whether both are true.")
-logical_or = _operator("logical_or", _logical("or"), "Whether either is true.")
-logical_xor = _operator("logical_xor", _logical("xor"), "Whether exactly one is true.")
+equal = _operator("equal", "eq", "lhs == rhs.", compares=True)
+not_equal = _operator("not_equal", "ne", "lhs != rhs.", compares=True)
+less = _operator("less", "lt", "lhs < rhs.", compares=True)
+less_equal = _operator("less_equal", "le", "lhs <= rhs.", compares=True)
+greater = _operator("greater", "gt", "lhs > rhs.", compares=True)
+greater_equal = _operator("greater_equal", "ge", "lhs >= rhs.", compares=True)
+logical_and = _operator("logical_and", _logical("and"), "Whether both are true.", compares=True)
+logical_or = _operator("logical_or", _logical("or"), "Whether either is true.", compares=True)
+logical_xor = _operator(
+    "logical_xor", _logical("xor"), "Whether exactly one is true.", compares=True
+)
 bitwise_and = _operator("bitwise_and", "and", "lhs & rhs.")
 bitwise_or = _operator("bitwise_or", "or", "lhs | rhs.")
 bitwise_xor = _operator("bitwise_xor", "xor", "lhs ^ rhs.")
 
 
+@roles()
 def logical_not(data: Any) -> Any:
     """Whether each element is false."""
     return elementwise("logical_not", lambda value: ~truth(value), data)
 
 
+@roles()
 def bitwise_not(data: Any) -> Any:
     """Each integer with its bits inverted."""
     return elementwise("bitwise_not", tir.bitwise_not, data)
 
 
+@roles(operands="x y", scalars="condition")
 def where(condition: Any, x: Any, y: Any) -> Any:
     """`x` where `condition` is not zero and `y` elsewhere, with broadcasting."""
     return elementwise("where", lambda c, t, f: operators.select(truth(c), t, f), condition, x, y)
 
 
+@roles()
 def elemwise_sum(xs: Sequence[Tensor]) -> Tensor:
     """The sum of a list of tensors, element by element, with broadcasting."""
     Operands("elemwise_sum", xs=xs).shapes("xs")

@@ -11,6 +11,7 @@ from ..ir.expr import Expr
 from ..ir.tensor import Tensor
 from .indexing import unravel_index
 from .operands import Operands, listed
+from .roles import roles
 from .scan import cumsum
 from .stages import stage
 from .utils import get_const_int, get_const_tuple, prod, ravel_index
@@ -23,6 +24,7 @@ def _shape(name: str, role: str, given: Any, *wanted: Any) -> tuple[Any, ...]:
     return shape
 
 
+@roles(attributes="new_sparse_indices_shape new_sparse_values_shape empty_row_indicator_shape")
 def sparse_fill_empty_rows(
     sparse_indices: Tensor,
     sparse_values: Tensor,
@@ -87,6 +89,7 @@ def sparse_fill_empty_rows(
     return [coordinates, merged("T_filled_values", [], sparse_values, fill), empty]
 
 
+@roles(attributes="new_sparse_indices_shape new_shape_shape")
 def sparse_reshape(
     sparse_indices: Tensor,
     prev_shape: Tensor,

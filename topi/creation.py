@@ -15,27 +15,32 @@ from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from . import tag
 from .operands import Operands, listed
+from .roles import roles
 from .stages import picked, stage
 from .summation import count_of
 from .utils import prod
 
 
+@roles(attributes="shape")
 def full(shape: Any, dtype: Any, fill_value: Any) -> Tensor:
     """A tensor of `shape` and `dtype` in which every element is `fill_value`."""
     value = Operands("full", fill_value=fill_value).scalar("fill_value", dtype)
     return stage(listed(shape), lambda _: value, "T_full", tag.ELEMWISE)
 
 
+@roles(operands="x fill_value")
 def full_like(x: Tensor, fill_value: Any) -> Tensor:
     """A tensor with the shape and dtype of x in which every element is `fill_value`."""
     return full(Operands("full_like", x=x).shape("x"), x.dtype, fill_value)
 
 
+@roles()
 def eye(n: Any, m: Any = None, k: Any = 0, dtype: Any = "float32") -> Tensor:
     """An n by m matrix, square by default, of zeros with ones on the diagonal k above the main."""
     return stage([n, n if m is None else m], lambda i: i[1].equal(i[0] + k).astype(dtype), "T_eye")
 
 
+@roles()
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = "float32") -> Tensor:
     """The values start, start + step, ... that come before `stop`. One bound alone is `stop`."""
     given = (0, start, step) if stop is None else (start, stop, step)
@@ -70,6 +75,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = "float32") 
     return stage([length], lambda i: (first + i[0] * stride).astype(dtype), "T_arange")
 
 
+@roles()
 def meshgrid(a_tuple: Sequence[Tensor], indexing: str) -> list[Tensor]:
     """For each vector or scalar, its coordinate at every point of the grid that they all span.
 
@@ -89,6 +95,7 @@ def meshgrid(a_tuple: Sequence[Tensor], indexing: str) -> list[Tensor]:
     ]
 
 
+@roles(attributes="axis")
 def one_hot(
     indices: Tensor, on_value: Any, off_value: Any, depth: Any, axis: int, dtype: Any
 ) -> Tensor:
@@ -108,6 +115,7 @@ def one_hot(
     return stage([*extents[:at], depth, *extents[at:]], element, "T_one_hot")
 
 
+@roles()
 def shape(array: Tensor, dtype: Any = "int32") -> Tensor:
     """The extents of `array`, as a vector."""
     operands = Operands("shape", array=array)
@@ -119,6 +127,7 @@ def shape(array: Tensor, dtype: Any = "int32") -> Tensor:
     return stage([len(extents)], lambda i: picked(i[0], options), "T_shape")
 
 
+@roles()
 def ndarray_size(array: Tensor, dtype: Any = "int32") -> Tensor:
     """The number of elements of `array`, as a tensor of rank 0."""
     operands = Operands("ndarray_size", array=array)

@@ -18,6 +18,7 @@ from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from . import nn
 from .operands import Operands, listed
+from .roles import roles
 from .stages import accumulator, narrowed, stage
 from .summation import count_of, is_long_product, reduce_over
 from .transform import transpose
@@ -115,6 +116,7 @@ def _labels(text: str, rank: int) -> list[Hashable] | None:
     return [*match[1], *range(-unnamed, 0), *match[3]]
 
 
+@roles()
 def einsum(subscripts: str, *operand: Tensor) -> Tensor:
     """NumPy's `einsum`: "ij,jk->ik" multiplies the operands and sums over j.
 
@@ -143,6 +145,7 @@ def einsum(subscripts: str, *operand: Tensor) -> Tensor:
     return _contract("einsum", terms, result)
 
 
+@roles(attributes="axes")
 def tensordot(a: Tensor, b: Tensor, axes: Any) -> Tensor:
     """The sum of products over the last `axes` dimensions of `a` and the first of `b`.
 
@@ -166,6 +169,7 @@ def tensordot(a: Tensor, b: Tensor, axes: Any) -> Tensor:
     return _contract("tensordot", [_Term(a, first), _Term(b, second)], result)
 
 
+@roles()
 def matmul(a: Tensor, b: Tensor, transp_a: bool = False, transp_b: bool = False) -> Tensor:
     """The product of two matrices, either of which may be transposed first."""
     operands = Operands("matmul", a=a, b=b)

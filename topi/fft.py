@@ -20,6 +20,7 @@ from ..ir.expr import Expr, Var
 from ..ir.tensor import Tensor
 from .butterflies import Signal, rotations
 from .operands import Operands, listed
+from .roles import roles
 from .signal import transform_real_rows, transform_rows
 from .stages import stage
 from .utils import prod, ravel_index, unravel_index
@@ -101,16 +102,19 @@ def _complex(name: str, data: Tensor, n: Any, axis: int, norm: Any, inverse: boo
     return ComplexTensor(pairs)
 
 
+@roles(attributes="axis")
 def fft(data: Tensor, n: int | None = None, axis: int = -1, norm: str | None = None) -> Tensor:
     """The discrete Fourier transform along one axis."""
     return _complex("fft", data, n, axis, norm, False)
 
 
+@roles(attributes="axis")
 def ifft(data: Tensor, n: int | None = None, axis: int = -1, norm: str | None = None) -> Tensor:
     """The inverse of `fft`."""
     return _complex("ifft", data, n, axis, norm, True)
 
 
+@roles(attributes="axis")
 def rfft(data: Tensor, n: int | None = None, axis: int = -1, norm: str | None = None) -> Tensor:
     """The first n // 2 + 1 frequencies of real data. The others are their conjugates."""
     rows = _Rows("rfft", data, axis, norm)
@@ -126,6 +130,7 @@ def rfft(data: Tensor, n: int | None = None, axis: int = -1, norm: str | None = 
     return ComplexTensor(rows.result(count, lambda r, k, p: spectrum(r, p, k), length, False, 2))
 
 
+@roles(attributes="axis")
 def irfft(data: Tensor, n: int | None = None, axis: int = -1, norm: str | None = None) -> Tensor:
     """The inverse of `rfft`: `n` real values, by default an even number of them."""
     rows = _Rows("irfft", _as_complex("irfft", data), axis, norm)
@@ -179,22 +184,26 @@ def _along(transform: Any, data: Tensor, plan: Sequence[tuple[Any, int]], norm: 
     return data
 
 
+@roles(attributes="axes")
 def fftn(data: Tensor, s: Any = None, axes: Any = None, norm: str | None = None) -> Tensor:
     """`fft` along several axes; by default, all."""
     return _along(fft, data, _plan("fftn", data, s, axes), norm)
 
 
+@roles(attributes="axes")
 def ifftn(data: Tensor, s: Any = None, axes: Any = None, norm: str | None = None) -> Tensor:
     """The inverse of `fftn`."""
     return _along(ifft, data, _plan("ifftn", data, s, axes), norm)
 
 
+@roles(attributes="axes")
 def rfftn(data: Tensor, s: Any = None, axes: Any = None, norm: str | None = None) -> Tensor:
     """`rfft` along the last of the axes, and `fft` along the others."""
     *others, last = _plan("rfftn", data, s, axes)
     return _along(fft, rfft(data, *last, norm), others, norm)
 
 
+@roles(attributes="axes")
 def irfftn(data: Tensor, s: Any = None, axes: Any = None, norm: str | None = None) -> Tensor:
     """The inverse of `rfftn`."""
     *others, last = _plan("irfftn", data, s, axes)

@@ -13,6 +13,7 @@ from ..ir.tensor import Tensor
 from . import tag
 from .integers import saturated
 from .operands import Operands
+from .roles import roles
 from .stages import clamped, elementwise, stage
 
 _PLACES = 31
@@ -29,6 +30,7 @@ def _scaled(value: Any, multiplier: Any, left: Any, right: Any) -> Expr:
     return nearest(product, cast(right, INT64) + _PLACES).astype(INT32)
 
 
+@roles(operands="x")
 def fixed_point_multiply(x: Tensor, multiplier: Any, shift: Any) -> Any:
     """x * multiplier * 2 ** (shift - 31) as int32, to the nearest integer with ties going up."""
     Operands("fixed_point_multiply", x=x).integers("x")
@@ -41,6 +43,7 @@ def fixed_point_multiply(x: Tensor, multiplier: Any, shift: Any) -> Any:
     )
 
 
+@roles(operands="x y", attributes="axes")
 def fixed_point_multiply_per_axis(
     x: Tensor,
     y: Tensor,
@@ -69,6 +72,7 @@ def fixed_point_multiply_per_axis(
     return stage(shape, element, f"T_{name}", tag.BROADCAST)
 
 
+@roles(operands="x y")
 def rounding_right_shift(x: Any, y: Any) -> Any:
     """x >> y, to the nearest integer with ties going up. It cannot overflow."""
 
@@ -80,6 +84,7 @@ def rounding_right_shift(x: Any, y: Any) -> Any:
     return elementwise("rounding_right_shift", scalar, x, y)
 
 
+@roles(operands="x y")
 def shifted_product(x: Any, y: Any, shift: Any) -> Any:
     """x * y / 2 ** shift, to the nearest integer with ties going up, wrapped to int32.
 
@@ -92,6 +97,7 @@ def shifted_product(x: Any, y: Any, shift: Any) -> Any:
     return elementwise("shifted_product", scalar, x, y, shift)
 
 
+@roles()
 def rescale(
     data: Tensor,
     multiplier: Any,
@@ -131,6 +137,7 @@ def reciprocal_product(value: Expr, divisor: Any) -> Expr:
     return nearest(value.astype(INT64) * reciprocal, places + 30)
 
 
+@roles()
 def lookup(data: Tensor, table: Tensor) -> Any:
     """The entry of `table` for each 8-bit integer. The first is that of the dtype's least value."""
     operands = Operands("lookup", data=data, table=table)
@@ -142,6 +149,7 @@ def lookup(data: Tensor, table: Tensor) -> Any:
     return elementwise("lookup", lambda x: table(clamped(x.astype(INT32) - least, 256)), data)
 
 
+@roles()
 def interpolated_lookup(data: Tensor, table: Tensor) -> Any:
     """A piecewise linear function of 16-bit integers, as int32 with 7 binary places.
 

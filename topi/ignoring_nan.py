@@ -13,14 +13,17 @@ from ..ir.tensor import Tensor
 from . import reduction
 from .broadcast import maximum
 from .operands import Operands
+from .roles import roles
 from .stages import elementwise
 
 
+@roles(operands="x y")
 def fmax(x: Any, y: Any) -> Any:
     """The greater of the two, or the one that is not NaN."""
     return elementwise("fmax", lambda *pair: _extreme(te.fmax, te.max, pair), x, y)
 
 
+@roles(operands="x y")
 def fmin(x: Any, y: Any) -> Any:
     """The lesser of the two, or the one that is not NaN."""
     return elementwise("fmin", lambda *pair: _extreme(te.fmin, te.min, pair), x, y)
@@ -57,12 +60,14 @@ def over_numbers(
     return result
 
 
+@roles(attributes="axis")
 def nanmax(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     """The greatest element over `axis` that is not NaN, or NaN if there is none."""
     Operands("nanmax", data=data).shape("data")
     return over_numbers(data, lambda x: reduction.max(x, axis, keepdims))
 
 
+@roles(attributes="axis")
 def nanmin(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     """The least element over `axis` that is not NaN, or NaN if there is none."""
     Operands("nanmin", data=data).shape("data")
@@ -71,6 +76,7 @@ def nanmin(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     )
 
 
+@roles(attributes="axis")
 def nanargmax(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     """The int32 position of the first greatest element that is not NaN, or 0 if there is none."""
     Operands("nanargmax", data=data).shape("data")

@@ -15,6 +15,7 @@ from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from . import utils
 from .operands import Operands, listed
+from .roles import roles
 from .stages import clamped, picked, stage
 from .summation import count_of
 from .transform import reshape
@@ -55,6 +56,7 @@ def fits_within(name: str, indices: Tensor, shape: Sequence[Any], axis: int) -> 
     return extents
 
 
+@roles(attributes="axis")
 def take(
     a: Tensor, indices: Tensor, axis: int | None = None, batch_dims: int = 0, mode: str = "clip"
 ) -> Tensor:
@@ -93,6 +95,7 @@ def take(
     return stage([*shape[:at], *extents[shared:], *shape[at + 1 :]], element, "T_take")
 
 
+@roles(attributes="axis")
 def gather(data: Tensor, axis: int, indices: Tensor) -> Tensor:
     """For each element of `indices`, that of `data` at the same place but that index on `axis`.
 
@@ -105,6 +108,7 @@ def gather(data: Tensor, axis: int, indices: Tensor) -> Tensor:
     return stage(extents, lambda i: data(*i[:at], indices(i), *i[at + 1 :]), "T_gather")
 
 
+@roles()
 def gather_nd(a: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
     """The slices `a[indices[0, ...], indices[1, ...], ...]`.
 
@@ -129,6 +133,7 @@ def gather_nd(a: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
     return stage([*extents, *shape[shared + count :]], element, "T_gather_nd")
 
 
+@roles()
 def adv_index(data: Tensor, indices: Sequence[Tensor]) -> Tensor:
     """NumPy's `data[indices[0], indices[1], ...]`, where the tensors of indices broadcast.
 
@@ -149,6 +154,7 @@ def adv_index(data: Tensor, indices: Sequence[Tensor]) -> Tensor:
     return stage([*extents, *shape[count:]], element, "T_adv_index")
 
 
+@roles()
 def unravel_index(indices: Tensor, shape: Any) -> Tensor:
     """The coordinates of row-major positions in `shape`, a vector or a list: a row for each axis.
 

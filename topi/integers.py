@@ -9,6 +9,7 @@ from ..ir.dtype import as_dtype
 from ..ir.errors import ExpressionValueError
 from ..ir.expr import Expr, constant
 from ..ir.operators import as_expr, promote
+from .roles import roles
 from .stages import elementwise
 
 
@@ -26,6 +27,7 @@ def saturated(value: Expr, dtype: Any) -> Expr:
     return value.astype(result)
 
 
+@roles(operands="x")
 def saturating_cast(x: Any, dtype: Any) -> Any:
     """The nearest value of the integer `dtype`. Ties go to even, and NaN gives 0."""
     if not as_dtype(dtype).is_integer:
@@ -33,11 +35,13 @@ def saturating_cast(x: Any, dtype: Any) -> Any:
     return elementwise("saturating_cast", lambda value: saturated(as_expr(value), dtype), x)
 
 
+@roles(operands="x")
 def clz(x: Any) -> Any:
     """The number of leading zero bits of each integer, as an int32."""
     return elementwise("clz", te.clz, x)
 
 
+@roles(operands="x y")
 def logical_right_shift(x: Any, y: Any) -> Any:
     """x >> y with zeros shifted in, whatever the sign of x."""
 

@@ -11,6 +11,7 @@ from ..ir.errors import ExpressionValueError
 from ..ir.expr import Expr, Var
 from ..ir.tensor import Tensor
 from .operands import Operands
+from .roles import roles
 from .stages import stage
 from .utils import prod, ravel_index, unravel_index
 
@@ -30,6 +31,7 @@ def _digits(role: str, layout: Any) -> tuple[dict[str, list[int]], list[Any]]:
     return places, [None if part.isupper() else int(part[:-1]) for part in parts]
 
 
+@roles()
 def layout_transform(
     array: Tensor, src_layout: str, dst_layout: str, schedule_rule: str = "None"
 ) -> Tensor:

@@ -12,6 +12,7 @@ from ..ir.expr import Expr, Var
 from ..ir.tensor import Tensor
 from .integers import saturated
 from .operands import Operands, listed
+from .roles import roles
 from .stages import clamped, stage
 from .utils import get_const_int, get_const_tuple
 
@@ -23,6 +24,7 @@ def _matrices(name: str, data: Tensor) -> tuple[Any, ...]:
     return shape
 
 
+@roles()
 def trilu(data: Tensor, k: Any, upper: Any) -> Tensor:
     """The `upper` or else the lower triangle of each matrix, with zeros elsewhere.
 
@@ -38,6 +40,7 @@ def trilu(data: Tensor, k: Any, upper: Any) -> Tensor:
     return stage(shape, element, "T_trilu")
 
 
+@roles()
 def matrix_set_diag(
     data: Tensor, diagonal: Tensor, k: Any = 0, align: str = "RIGHT_LEFT"
 ) -> Tensor:
@@ -73,6 +76,7 @@ def matrix_set_diag(
     return stage(shape, element, f"T_{name}")
 
 
+@roles(attributes="axis")
 def sequence_mask(data: Tensor, valid_length: Tensor, mask_value: Any = 0, axis: int = 0) -> Tensor:
     """`data` with `mask_value` in place of the steps from `valid_length` on in each sequence.
 
@@ -93,6 +97,7 @@ def sequence_mask(data: Tensor, valid_length: Tensor, mask_value: Any = 0, axis:
     return stage(shape, element, f"T_{name}")
 
 
+@roles()
 def reverse_sequence(
     a: Tensor, seq_lengths: Tensor, seq_axis: int = 1, batch_axis: int = 0
 ) -> Tensor:

@@ -11,10 +11,12 @@ from ..ir.expr import Expr, constant
 from ..ir.stated import sign_slope, stated
 from ..te import tir
 from .integers import saturated
+from .roles import roles
 from .stages import elementwise
 
 
 def _operator(scalar: Callable[[Any], Expr]) -> Callable[..., Any]:
+    @roles(operands="x")
     def function(x: Any) -> Any:
         return elementwise(scalar.__name__, scalar, x)
 
@@ -34,16 +36,19 @@ floor, ceil, trunc, round = map(_operator, (te.floor, te.ceil, te.trunc, te.roun
 isnan, isinf, isfinite = map(_operator, (te.isnan, te.isinf, te.isfinite))
 
 
+@roles(operands="x")
 def identity(x: Any) -> Any:
     """A copy of x."""
     return elementwise("identity", lambda value: operators.promote(value)[0], x)
 
 
+@roles(operands="x")
 def negative(x: Any) -> Any:
     """Each element with the opposite sign."""
     return elementwise("negative", lambda value: operators.unary("neg", value), x)
 
 
+@roles(operands="x")
 def sign(x: Any) -> Any:
     """-1, 0 or 1, and NaN for NaN. A complex number is divided by its absolute value."""
 
@@ -58,6 +63,7 @@ def sign(x: Any) -> Any:
     return elementwise("sign", scalar, x)
 
 
+@roles(operands="x a_min a_max", compares=True)
 def clip(x: Any, a_min: Any, a_max: Any) -> Any:
     """x, limited to the range from `a_min` to `a_max`, in its own dtype."""
 
@@ -78,31 +84,37 @@ def _bound(bound: Any, value: Expr) -> Expr:
     return operators.cast(bound, value.dtype)
 
 
+@roles(operands="x")
 def cast(x: Any, dtype: Any, span: Any = None) -> Any:
     """x converted to `dtype`. Floats become integers by rounding toward zero. `span` is unused."""
     return elementwise("cast", lambda value: operators.cast(value, dtype), x)
 
 
+@roles(operands="x")
 def reinterpret(x: Any, dtype: Any) -> Any:
     """The bits of x, read as another dtype of the same width."""
     return elementwise("reinterpret", lambda value: operators.reinterpret(value, dtype), x)
 
 
+@roles(operands="x")
 def fast_exp(x: Any) -> Any:
     """The same as `exp`, which is already a vectorised polynomial."""
     return exp(x)
 
 
+@roles(operands="x")
 def fast_tanh(x: Any) -> Any:
     """The same as `tanh`, which is already a vectorised approximation."""
     return tanh(x)
 
 
+@roles(operands="x")
 def fast_erf(x: Any) -> Any:
     """The same as `erf`, which is already a vectorised approximation."""
     return erf(x)
 
 
+@roles(operands="x")
 def ceil_log2(x: Any) -> Any:
     """The least n for which 2 ** n is x or more, in the dtype of x. Integers below 1 give 0."""
 

@@ -17,11 +17,11 @@ from typing import Any
 
 import numpy as np
 
-from ..driver.arrays import is_array
 from ..ir.errors import ExpressionError
 from ..ir.expr import Expr
 from ..ir.requirements import requiring
 from ..ir.tensor import Tensor
+from ..runtime.nd import is_array
 
 # By a parameter's annotation: what to call its values, and their types.
 SCALARS: dict[str, tuple[str, Any]] = {

@@ -15,6 +15,7 @@ from ..ir.operators import select
 from ..ir.tensor import Tensor
 from .math import sign
 from .operands import Operands
+from .roles import roles
 from .stages import accumulator, widened
 from .tag import ELEMWISE
 
@@ -70,6 +71,7 @@ def _proximal(weight: Expr, gradient: Expr, rate: Expr, l1: Expr, l2: Expr) -> E
     return _shrunk(weight - rate * gradient, rate * te.max(l1, 0)) / (1 + l2 * rate)
 
 
+@roles(scalars="rate")
 def sgd(weight: Tensor, gradient: Tensor, rate: Any) -> Tensor:
     """weight - rate * gradient."""
     tensors = {"weight": weight, "gradient": gradient}
@@ -77,6 +79,7 @@ def sgd(weight: Tensor, gradient: Tensor, rate: Any) -> Tensor:
     return result
 
 
+@roles(scalars="rate l1 l2")
 def proximal_sgd(weight: Tensor, gradient: Tensor, rate: Any, l1: Any = 0, l2: Any = 0) -> Tensor:
     """`sgd`, then shrunk toward zero by rate * l1 and divided by 1 + rate * l2."""
     tensors = {"weight": weight, "gradient": gradient}
@@ -84,6 +87,7 @@ def proximal_sgd(weight: Tensor, gradient: Tensor, rate: Any, l1: Any = 0, l2: A
     return result
 
 
+@roles(scalars="rate decay")
 def momentum(
     weight: Tensor,
     velocity: Tensor,
@@ -102,6 +106,7 @@ def momentum(
     return _step("momentum", rule, tensors, rate=rate, decay=decay)
 
 
+@roles(scalars="rate epsilon")
 def adagrad(
     weight: Tensor,
     squares: Tensor,
@@ -120,6 +125,7 @@ def adagrad(
     return _step("adagrad", rule, tensors, rate=rate, epsilon=epsilon)
 
 
+@roles(scalars="rate l1 l2")
 def proximal_adagrad(
     weight: Tensor, squares: Tensor, gradient: Tensor, rate: Any, l1: Any = 0, l2: Any = 0
 ) -> Any:
@@ -133,6 +139,7 @@ def proximal_adagrad(
     return _step("proximal_adagrad", rule, tensors, rate=rate, l1=l1, l2=l2)
 
 
+@roles(scalars="rate step l1 l2")
 def adagrad_dual_averaging(
     weight: Tensor,
     total: Tensor,
@@ -153,6 +160,7 @@ def adagrad_dual_averaging(
     return _step("adagrad_dual_averaging", rule, tensors, rate=rate, step=step, l1=l1, l2=l2)
 
 
+@roles(scalars="rate decay epsilon")
 def adadelta(
     weight: Tensor,
     square: Tensor,
@@ -173,6 +181,7 @@ def adadelta(
     return _step("adadelta", rule, tensors, rate=rate, decay=decay, epsilon=epsilon)
 
 
+@roles(scalars="rate beta1_power beta2_power beta1 beta2 epsilon")
 def adam(
     weight: Tensor,
     mean: Tensor,
@@ -203,6 +212,7 @@ def adam(
     return _step("adam", rule, tensors, rate=rate, epsilon=epsilon, **betas)
 
 
+@roles(scalars="rate beta1_power beta1 beta2 epsilon")
 def adamax(
     weight: Tensor,
     mean: Tensor,
@@ -229,6 +239,7 @@ def _normalised_velocity(v: Expr, g: Expr, variance: Expr, given: dict[str, Expr
     return v * given["inertia"] + given["rate"] * g / te.sqrt(variance + given["epsilon"])
 
 
+@roles(scalars="rate decay inertia epsilon")
 def rmsprop(
     weight: Tensor,
     square: Tensor,
@@ -250,6 +261,7 @@ def rmsprop(
     return _step("rmsprop", rule, tensors, rate=rate, decay=decay, inertia=inertia, epsilon=epsilon)
 
 
+@roles(scalars="rate decay inertia epsilon")
 def centered_rmsprop(
     weight: Tensor,
     mean: Tensor,
@@ -274,6 +286,7 @@ def centered_rmsprop(
     return _step("centered_rmsprop", rule, tensors, **settings)
 
 
+@roles(scalars="rate l1 l2 rate_power shrinkage")
 def ftrl(
     weight: Tensor,
     squares: Tensor,
@@ -318,6 +331,7 @@ def _by_agreement(
     return _step(name, rule, tensors, **settings)
 
 
+@roles(scalars="rate base strength decay")
 def add_sign(
     weight: Tensor, mean: Tensor, gradient: Tensor, rate: Any, base: Any, strength: Any, decay: Any
 ) -> Any:
@@ -327,6 +341,7 @@ def add_sign(
     return _by_agreement("add_sign", te.add, tensors, **settings)
 
 
+@roles(scalars="rate log_base strength decay")
 def power_sign(
     weight: Tensor,
     mean: Tensor,

@@ -21,6 +21,7 @@ from ..ir.expr import Expr, Var, constant
 from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from .operands import Operands, listed
+from .roles import roles
 from .scan import cumsum
 from .search import searchsorted
 from .stages import picked, stage
@@ -77,6 +78,7 @@ def _branches(words: Sequence[Expr]) -> list[list[Expr]]:
     return [[*words[:6], *rest], [*words[:4], words[4] | high, words[5] | low, *rest]]
 
 
+@roles()
 def threefry_split(gen: Tensor) -> list[Tensor]:
     """Two independent generators in place of `gen`."""
     return [_generator("T_threefry_split", x) for x in _branches(_state("threefry_split", gen))]
@@ -106,6 +108,7 @@ def _generate(name: str, gen: Tensor, shape: Sequence[Any]) -> tuple[Tensor, Ten
     return _generator("T_threefry_state", [*words[:6], *counter, *words[8:]]), bits
 
 
+@roles(attributes="out_shape")
 def threefry_generate(gen: Tensor, out_shape: Any) -> list[Tensor]:
     """The next generator, and a tensor of `out_shape` of random uint64 words."""
     shape = get_const_tuple(listed(out_shape))
@@ -127,6 +130,7 @@ def _fractions(name: str, gen: Tensor, shape: Sequence[Any], dtype: Any) -> tupl
     return following, reshape(stage(bits.shape, element, "fractions"), shape)
 
 
+@roles(attributes="out_shape")
 def uniform(gen: Tensor, low: Any, high: Any, out_shape: Any, out_dtype: Any) -> list[Tensor]:
     """The next generator, and float32 or float64 samples spread evenly from `low` to `high`.
 
@@ -139,6 +143,7 @@ def uniform(gen: Tensor, low: Any, high: Any, out_shape: Any, out_dtype: Any) ->
     return [following, samples]
 
 
+@roles(attributes="out_shape")
 def normal(gen: Tensor, mean: Any, scale: Any, out_shape: Any, out_dtype: Any) -> list[Tensor]:
     """The next generator, and float32 or float64 samples of a normal distribution.
 
@@ -157,6 +162,7 @@ def normal(gen: Tensor, mean: Any, scale: Any, out_shape: Any, out_dtype: Any) -
     return [following, stage(shape, element, "T_normal")]
 
 
+@roles()
 def multinomial(gen: Tensor, probs: Tensor, num_samples: Any) -> list[Tensor]:
     """The next generator, and `num_samples` int32 classes for each row, drawn with replacement.
 

@@ -18,6 +18,7 @@ from ..ir.tensor import Tensor
 from . import tag, utils
 from .broadcast import truth
 from .operands import Operands, listed
+from .roles import roles
 from .stages import narrowed, stage, widened
 from .summation import count_of, reduce_over
 from .transform import reshape
@@ -50,11 +51,13 @@ def _reduce(
     return result
 
 
+@roles(attributes="axis")
 def sum(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     """The sum over `axis` (one, a list, or with None all), in the dtype of `data`."""
     return narrowed(_reduce("sum", te.sum, widened, data, axis, keepdims), data.dtype)
 
 
+@roles(attributes="target_shape")
 def collapse_sum(data: Tensor, target_shape: Any) -> Tensor:
     """`data` summed down to `target_shape`: the reverse of broadcasting from that shape."""
     operands = Operands("collapse_sum", data=data)
@@ -85,6 +88,7 @@ def _parts(value: Any) -> Any:
     return value.real, value.imag
 
 
+@roles(attributes="axis")
 def prod(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     """The product over `axis`, in the dtype of `data`."""
     if isinstance(data, ComplexTensor):
@@ -93,11 +97,13 @@ def prod(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     return narrowed(_reduce("prod", product, widened, data, axis, keepdims), data.dtype)
 
 
+@roles(attributes="axis")
 def max(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     """The greatest element over `axis`, or NaN if there is one."""
     return _reduce("max", te.max, operators.as_expr, data, axis, keepdims)
 
 
+@roles(attributes="axis")
 def min(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     """The least element over `axis`, or NaN if there is one."""
     return _reduce("min", te.min, operators.as_expr, data, axis, keepdims)
@@ -108,11 +114,13 @@ def _as_byte(value: Expr) -> Expr:
     return truth(value).astype("uint8")
 
 
+@roles(attributes="axis")
 def all(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     """Whether every element over `axis` is true."""
     return narrowed(_reduce("all", te.min, _as_byte, data, axis, keepdims), BOOL)
 
 
+@roles(attributes="axis")
 def any(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     """Whether some element over `axis` is true."""
     return narrowed(_reduce("any", te.max, _as_byte, data, axis, keepdims), BOOL)
@@ -182,6 +190,7 @@ def _position(name: str, data: Tensor, axis: Any, keepdims: bool, select_last: b
     return result
 
 
+@roles(attributes="axis")
 def argmax(
     data: Tensor, axis: Any = None, keepdims: bool = False, select_last_index: bool = False
 ) -> Tensor:
@@ -189,6 +198,7 @@ def argmax(
     return _position("argmax", data, axis, keepdims, select_last_index)
 
 
+@roles(attributes="axis")
 def argmin(
     data: Tensor, axis: Any = None, keepdims: bool = False, select_last_index: bool = False
 ) -> Tensor:

@@ -13,12 +13,14 @@ from ..ir.errors import ExpressionError
 from ..ir.expr import Expr, Var
 from ..ir.tensor import Tensor
 from .operands import Operands
+from .roles import roles
 from .stages import accumulator, narrowed, stage
 from .summation import running_dtype
 from .transform import reshape
 from .utils import prod
 
 
+@roles(attributes="axis")
 def scanop(
     data: Tensor,
     binop: Callable[[Expr, Expr], Any],
@@ -92,6 +94,7 @@ def running_fold(
     )
 
 
+@roles(attributes="axis")
 def cumsum(
     data: Tensor, axis: int | None = None, dtype: Any = None, exclusive: Any = None
 ) -> Tensor:
@@ -102,6 +105,7 @@ def cumsum(
     return running_fold(data, te.add, 0, "cumsum", axis, dtype, exclusive, is_sum=True)
 
 
+@roles(attributes="axis")
 def cumprod(
     data: Tensor, axis: int | None = None, dtype: Any = None, exclusive: Any = None
 ) -> Tensor:

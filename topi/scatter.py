@@ -19,6 +19,7 @@ from ..ir.tensor import Tensor
 from .indexing import fits_within, from_either_end, leading_count
 from .operands import Operands, listed
 from .reduction import product
+from .roles import roles
 from .stages import by_parts, narrowed, stage, widened
 from .summation import IntegerMean, count_of, running_dtype
 
@@ -63,6 +64,7 @@ def _accumulating(mode: str, most: Any) -> Callable[[Expr], Expr]:
     return widened if mode == "mul" else lambda value: value
 
 
+@roles()
 def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str) -> Tensor:
     """`data` with the slices `data[indices[0, ...], indices[1, ...], ...]` changed by `updates`.
 
@@ -84,6 +86,7 @@ def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str) -> Ten
     return narrowed(_scattered("scatter_nd", data, index, updates, domain, mode, held), data.dtype)
 
 
+@roles(attributes="axis")
 def scatter_elements(
     data: Tensor, indices: Tensor, updates: Tensor, axis: int = 0, reduction: str = "update"
 ) -> Tensor:
@@ -117,6 +120,7 @@ def scatter_elements(
     return stage(shape, lambda i: te.div(totals(i), counts(i)).astype(data.dtype), f"T_{name}_mean")
 
 
+@roles(attributes="output_shape")
 def sparse_to_dense(
     sparse_indices: Tensor, output_shape: Any, sparse_values: Tensor, default_value: Any = 0
 ) -> Tensor:
@@ -154,6 +158,7 @@ def sparse_to_dense(
     return result
 
 
+@roles()
 def invert_permutation(data: Tensor) -> Tensor:
     """The vector that has i at `data[i]`. An element out of range raises BoundsError."""
     operands = Operands("invert_permutation", data=data)

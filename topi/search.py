@@ -13,6 +13,7 @@ from ..te import tir
 from .broadcast import truth
 from .merge_sort import bit_length
 from .operands import Operands, listed
+from .roles import roles
 from .scan import cumsum
 from .sort import argsort, ordering_key
 from .stages import clamped, picked, stage
@@ -23,6 +24,7 @@ from .utils import get_const_tuple, prod, unravel_index
 _SEARCHES = 16
 
 
+@roles()
 def unique(data: Tensor, is_sorted: Any = True, return_counts: Any = False) -> list[Tensor]:
     """The distinct elements of a vector, ascending or else in the order that they first appear.
 
@@ -67,6 +69,7 @@ def unique(data: Tensor, is_sorted: Any = True, return_counts: Any = False) -> l
     return results
 
 
+@roles(attributes="output_shape")
 def argwhere(output_shape: Any, condition: Tensor) -> Tensor:
     """The int32 coordinates of the elements that are not zero, a row for each in row-major order.
 
@@ -103,6 +106,7 @@ def argwhere(output_shape: Any, condition: Tensor) -> Tensor:
     return stage(result, element, "T_argwhere")
 
 
+@roles()
 def searchsorted(
     sorted_sequence: Tensor, values: Tensor, right: Any = False, out_dtype: Any = "int64"
 ) -> Tensor:

@@ -15,6 +15,7 @@ from ..ir.operators import as_expr, select
 from ..ir.tensor import Tensor
 from .operands import Operands
 from .reduction import product
+from .roles import roles
 from .stages import by_parts, narrowed, stage, widened
 from .summation import IntegerMean, count_of, running_dtype
 
@@ -42,6 +43,7 @@ def _fold(name: str, data: Tensor, ids: Tensor, count: Any, reducer: Any, prepar
     return result
 
 
+@roles()
 def sizes(ids: Tensor, count: Any) -> Tensor:
     """How many slices each segment has, as int32."""
     operands = Operands("segment.sizes", ids=ids)
@@ -58,11 +60,13 @@ def _totals(name: str, data: Tensor, ids: Tensor, count: Any) -> Tensor:
     return _fold(name, data, ids, count, te.sum, held)
 
 
+@roles()
 def sum(data: Tensor, ids: Tensor, count: Any) -> Tensor:
     """The sum of each segment."""
     return narrowed(_totals("segment_sum", data, ids, count), data.dtype)
 
 
+@roles()
 def prod(data: Tensor, ids: Tensor, count: Any) -> Tensor:
     """The product of each segment."""
     return narrowed(_fold("segment_prod", data, ids, count, product, widened), data.dtype)
@@ -76,11 +80,13 @@ def _extreme(name: str, reducer: Any, data: Tensor, ids: Tensor, count: Any, emp
     return stage(folded.shape, lambda i: select(members[i[0]] > 0, folded(i), fill), f"T_{name}_of")
 
 
+@roles()
 def max(data: Tensor, ids: Tensor, count: Any, empty: Any = None) -> Tensor:
     """The greatest of each segment, or NaN. One without slices gets `empty`, or the least value."""
     return _extreme("segment_max", te.max, data, ids, count, empty)
 
 
+@roles()
 def min(data: Tensor, ids: Tensor, count: Any, empty: Any = None) -> Tensor:
     """The least of each segment, or NaN. One without slices gets `empty`, or the greatest value."""
     return _extreme("segment_min", te.min, data, ids, count, empty)
@@ -98,6 +104,7 @@ def _normalised(name: str, data: Tensor, ids: Tensor, count: Any, scale: Any) ->
     return stage(totals.shape, element, f"T_{name}_of")
 
 
+@roles()
 def mean(data: Tensor, ids: Tensor, count: Any) -> Tensor:
     """The mean of each segment, or 0 for one without slices. Integers round toward zero."""
     name = "segment_mean"
@@ -115,6 +122,7 @@ def mean(data: Tensor, ids: Tensor, count: Any) -> Tensor:
     return stage(means.shape, lambda i: means(i, te.max(members[i[0]], 1)), f"T_{name}_of")
 
 
+@roles()
 def sqrt_n(data: Tensor, ids: Tensor, count: Any) -> Tensor:
     """The sum of each segment over the square root of its size, or 0 for one without slices."""
     return _normalised("segment_sqrt_n", data, ids, count, te.sqrt)

@@ -11,11 +11,13 @@ from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from .nn.pad import pad
 from .operands import Operands, listed
+from .roles import roles
 from .stages import stage
 from .transform import reshape
 from .utils import equal_const_int, get_const_tuple, prod
 
 
+@roles(attributes="axis")
 def roll(data: Tensor, shift: Any, axis: Any) -> Tensor:
     """`data` moved `shift` places on along `axis`, with the end coming round to the start.
 
@@ -43,6 +45,7 @@ def roll(data: Tensor, shift: Any, axis: Any) -> Tensor:
     return stage(shape, element, "T_roll")
 
 
+@roles(attributes="strides pad_before pad_after")
 def extract_patches(
     data: Tensor,
     window: Sequence[int],

@@ -19,6 +19,7 @@ from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from .butterflies import Signal, by_butterflies, rotations, small_radices, unit_root
 from .operands import Operands, listed
+from .roles import roles
 from .stages import accumulator, stage
 from .utils import get_const_tuple, prod, ravel_index, unravel_index
 
@@ -170,6 +171,7 @@ def transform_real_rows(
     return spectrum
 
 
+@roles()
 def dft(re_data: Tensor, im_data: Tensor, inverse: Any) -> list[Tensor]:
     """The real and imaginary parts of the discrete Fourier transform along the last dimension.
 
@@ -201,6 +203,7 @@ def dft(re_data: Tensor, im_data: Tensor, inverse: Any) -> list[Tensor]:
     return [result(1), result(0)] if inverse else [result(0), result(1)]
 
 
+@roles(attributes="output_shape")
 def stft(
     data: Tensor,
     n_fft: int,

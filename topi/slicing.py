@@ -14,6 +14,7 @@ from ..ir.operators import as_expr
 from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from .operands import Operands, listed
+from .roles import roles
 from .stages import clamped, stage
 from .utils import equal_const_int, get_const_int, get_const_tuple
 
@@ -46,6 +47,7 @@ def _slice(extent: Any, begin: Any, end: Any, step: Any) -> tuple[Any, Any]:
     return first, max(count, 0) if isinstance(count, int) else te.max(count, 0)
 
 
+@roles(attributes="begin end strides axes")
 def strided_slice(
     a: Tensor,
     begin: Sequence[Any],
@@ -115,6 +117,7 @@ def _checked(value: Any, fits: Any, extent: Expr) -> Expr:
     return positions(operators.cast(_choose(fits, value, -1), extent.dtype))
 
 
+@roles()
 def dynamic_strided_slice(
     a: Tensor, begin: Any, end: Any, strides: Any, output_shape: Sequence[Any]
 ) -> Tensor:
@@ -149,6 +152,7 @@ def dynamic_strided_slice(
     return stage(shape, element, f"T_{name}")
 
 
+@roles()
 def strided_set(a: Tensor, v: Tensor, begin: Any, end: Any, strides: Any = None) -> Tensor:
     """`a` with the slice [begin:end:strides] replaced by `v`. The bounds are vectors or lists.
 

@@ -15,6 +15,7 @@ from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from .merge_sort import Rows, greatest, sorted_rows
 from .operands import Operands
+from .roles import roles
 from .stages import clamped, stage
 from .summation import count_of
 from .utils import get_const_tuple, prod, ravel_index, unravel_index
@@ -147,6 +148,7 @@ def _least(rows: Any, length: Any, key: Rows, count: Any) -> Rows:
     return lambda row, place: position(row, order(row, place))
 
 
+@roles(attributes="axis")
 def sort(data: Tensor, axis: int = -1, is_ascend: Any = 1) -> Tensor:
     """The elements in order along `axis`. When they ascend, -0.0 precedes 0.0 and NaN is last."""
     rows = _Along("sort", data, axis)
@@ -158,6 +160,7 @@ def sort(data: Tensor, axis: int = -1, is_ascend: Any = 1) -> Tensor:
     )
 
 
+@roles(attributes="axis")
 def argsort(
     data: Tensor,
     valid_count: Tensor | None = None,
@@ -192,6 +195,7 @@ def argsort(
     return rows.gathered("T_argsort", lambda *at: order(*at).astype(dtype), rows.length)
 
 
+@roles(attributes="axis")
 def topk(
     data: Tensor,
     k: Any = 1,

@@ -18,6 +18,7 @@ from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from . import tag
 from .operands import Operands, listed
+from .roles import roles
 from .stages import narrowed, stage, sum_of_products
 from .summation import product_dtype
 from .utils import get_const_tuple
@@ -109,6 +110,7 @@ def _left_product(name: str, a: CSRMatrix, b: Tensor, bias: Tensor | None) -> Te
     return _biased(name, total, bias, 0, dtype)
 
 
+@roles(operands="x y")
 def csrmv(a: CSRMatrix, x: Tensor, y: Tensor | None = None) -> Tensor:
     """a @ x + y for a sparse `a`. `x`, like the result, and `y` are vectors or single columns."""
     operands = Operands("csrmv", x=x)
@@ -117,12 +119,14 @@ def csrmv(a: CSRMatrix, x: Tensor, y: Tensor | None = None) -> Tensor:
     return _left_product("csrmv", a, x, y)
 
 
+@roles()
 def csrmm(a: CSRMatrix, b: Tensor, c: Tensor | None = None) -> Tensor:
     """a @ b for a sparse `a` and a dense matrix `b`, with `c[i]` added to all of row i."""
     Operands("csrmm", b=b).shape("b", 2)
     return _left_product("csrmm", a, b, c)
 
 
+@roles()
 def dense(data: Any, weight: Any, bias: Tensor | None = None) -> Tensor:
     """data @ weight.T + bias, where either `data` or `weight` is sparse."""
     name = "sparse.dense"

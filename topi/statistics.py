@@ -13,10 +13,12 @@ from ..ir.tensor import Tensor
 from ..te.shading import length_from_square
 from . import reduction
 from .operands import Operands
+from .roles import roles
 from .stages import elementwise, narrowed, stage, widened
 from .summation import IntegerMean, count_of, running_dtype
 
 
+@roles(attributes="axis")
 def mean(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     """The mean over `axis`, in the dtype of `data`. Integers round toward zero."""
     operands = Operands("mean", data=data)
@@ -44,6 +46,7 @@ def sum_of_squares(data: Tensor, axis: Any, keepdims: bool) -> Tensor:
     return reduction.sum(squares, axis, keepdims)
 
 
+@roles(attributes="axis")
 def norm(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     """The square root of the sum of squares over `axis`, in the dtype of `data`.
 
@@ -72,6 +75,7 @@ def norm(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     return stage(rounded.shape, element, "T_norm")
 
 
+@roles()
 def bincount(
     data: Tensor, size: Any, weights: Tensor | None = None, dtype: Any = "int32"
 ) -> Tensor:
@@ -102,6 +106,7 @@ def bincount(
     return narrowed(totals, dtype if weights is None else weights.dtype)
 
 
+@roles()
 def histogram(data: Tensor, low: Any, high: Any, bins: int, dtype: Any = "int32") -> Tensor:
     """How many elements fall in each of `bins` equal parts of the range from `low` to `high`.
 
@@ -125,6 +130,7 @@ def histogram(data: Tensor, low: Any, high: Any, bins: int, dtype: Any = "int32"
     return narrowed(totals, dtype)
 
 
+@roles()
 def in_top_k(scores: Tensor, targets: Tensor, k: Any) -> Tensor:
     """For each row, whether fewer than `k` of its scores exceed that of its target.
 

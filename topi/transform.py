@@ -15,6 +15,7 @@ from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from ..te.checks import MAXIMUM_RANK
 from .operands import Operands, listed
+from .roles import roles
 from .slicing import strided_slice
 from .stages import stage
 from .utils import equal_const_int, get_const_int, get_const_tuple, prod, ravel_index
@@ -23,6 +24,7 @@ from .utils import equal_const_int, get_const_int, get_const_tuple, prod, ravel_
 from .utils import unravel_index as unravel
 
 
+@roles(attributes="axes")
 def transpose(a: Tensor, axes: Sequence[int] | None = None) -> Tensor:
     """Dimension n of the result is dimension `axes[n]` of `a`. By default they are reversed."""
     operands = Operands("transpose", a=a)
@@ -37,6 +39,7 @@ def transpose(a: Tensor, axes: Sequence[int] | None = None) -> Tensor:
     )
 
 
+@roles(attributes="axis")
 def expand_dims(a: Tensor, axis: int, num_newaxis: int = 1) -> Tensor:
     """`a` with dimensions of extent 1 inserted at `axis`."""
     operands = Operands("expand_dims", a=a)
@@ -48,6 +51,7 @@ def expand_dims(a: Tensor, axis: int, num_newaxis: int = 1) -> Tensor:
     return stage(expanded, lambda i: a(*i[:at], *i[at + count :]), "T_expand_dims")
 
 
+@roles(attributes="axis")
 def squeeze(a: Tensor, axis: Any = None) -> Tensor:
     """`a` without the given dimensions of extent 1; by default, without all of them."""
     operands = Operands("squeeze", a=a)
@@ -64,6 +68,7 @@ def squeeze(a: Tensor, axis: Any = None) -> Tensor:
     )
 
 
+@roles(attributes="newshape")
 def reshape(a: Tensor, newshape: Any) -> Tensor:
     """The elements of `a`, in row-major order, in another shape. One extent may be -1."""
     operands = Operands("reshape", a=a)
@@ -82,6 +87,7 @@ def reshape(a: Tensor, newshape: Any) -> Tensor:
     return stage(target, lambda i: a(unravel(ravel_index(i, target), shape)), "T_reshape")
 
 
+@roles(attributes="axis")
 def concatenate(a_tuple: Sequence[Tensor], axis: int = 0) -> Tensor:
     """The tensors, one after another along `axis`."""
     operands = Operands("concatenate", a_tuple=a_tuple)
@@ -124,6 +130,7 @@ def concatenate(a_tuple: Sequence[Tensor], axis: int = 0) -> Tensor:
     return stage(shape, element, "T_concat")
 
 
+@roles(attributes="axis")
 def stack(a: Sequence[Tensor], axis: int) -> Tensor:
     """Tensors of one shape, side by side along a new dimension at `axis`."""
     operands = Operands("stack", a=a)
@@ -134,6 +141,7 @@ def stack(a: Sequence[Tensor], axis: int) -> Tensor:
     return concatenate([expand_dims(tensor, at) for tensor in a], at)
 
 
+@roles(attributes="axis")
 def split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     """`ary` cut along `axis`: into so many equal parts, or before each of a list of positions."""
     operands = Operands("split", ary=ary)
@@ -155,6 +163,7 @@ def split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     ]
 
 
+@roles(attributes="axis")
 def flip(a: Tensor, axis: Any = 0) -> Tensor:
     """`a` in reverse order along an axis, a list of them, or with None all."""
     operands = Operands("flip", a=a)
@@ -166,6 +175,7 @@ def flip(a: Tensor, axis: Any = 0) -> Tensor:
     )
 
 
+@roles(attributes="axis")
 def expand_like(a: Tensor, shape_like: Tensor, axis: Sequence[int]) -> Tensor:
     """`a` in the shape of `shape_like`, repeated along the dimensions in `axis`, which it lacks."""
     operands = Operands("expand_like", a=a, shape_like=shape_like)
@@ -185,6 +195,7 @@ def _counts(name: str, role: str, given: Any) -> tuple[Any, ...]:
     return counts
 
 
+@roles(attributes="axis")
 def repeat(a: Tensor, repeats: int, axis: int | None) -> Tensor:
     """Each element `repeats` times in a row along `axis`; with None, of the flattened tensor."""
     operands = Operands("repeat", a=a)
@@ -197,6 +208,7 @@ def repeat(a: Tensor, repeats: int, axis: int | None) -> Tensor:
     return stage(shape, lambda i: a(*i[:at], i[at] // count, *i[at + 1 :]), "T_repeat")
 
 
+@roles(attributes="reps")
 def tile(a: Tensor, reps: Any) -> Tensor:
     """`a` as a whole, `reps[n]` times along dimension n. Shapes are aligned at their ends."""
     operands = Operands("tile", a=a)
@@ -212,6 +224,7 @@ def tile(a: Tensor, reps: Any) -> Tensor:
     return result
 
 
+@roles(attributes="axis window_shape strides")
 def sliding_window(data: Tensor, axis: int, window_shape: Any, strides: Any) -> Tensor:
     """Every window of `window_shape`, `strides` apart, over the dimensions from `axis` on.
 

@@ -15,7 +15,8 @@ from support.tensor_operator_cases import CASES, CREATION
 from tilewright import te, topi
 from tilewright.driver.caches import memory_cache
 from tilewright.driver.eager import pointwise, tracing
-from tilewright.topi.immediate import operators_of
+from tilewright.topi.immediate import exported_functions, operators_of
+from tilewright.topi.roles import roles
 
 
 def values(*shape, dtype="float32"):
@@ -47,6 +48,20 @@ def test_every_operator_keeps_its_signature_and_docstring():
         assert inspect.signature(operator) == inspect.signature(operator.__wrapped__), name
         assert operator.__doc__ == operator.__wrapped__.__doc__
         assert pickle.loads(pickle.dumps(operator)) is operator
+
+
+def test_every_exported_function_declares_its_roles_or_is_a_helper():
+    undeclared = set(exported_functions(topi)) - set(operators_of(topi))
+    helpers = {x for x in undeclared if x[2].__module__.endswith((".utils", ".tag"))}
+    assert {(module.__name__, name) for module, name, _ in undeclared - helpers} == {
+        ("tilewright.topi.sparse", "placeholder")
+    }
+
+
+@pytest.mark.parametrize("declared", [{"operands": "a b"}, {"operands": "a", "scalars": "a"}])
+def test_roles_must_name_each_parameter_at_most_once(declared):
+    with pytest.raises(tw.InternalError, match="has no parameter"):
+        roles(**declared)(lambda a: a)
 
 
 def test_tensors_and_plain_numbers_still_give_expressions():

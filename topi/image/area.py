@@ -14,6 +14,7 @@ from .. import tag
 from ..dimensions import replaced, spatial_axes
 from ..interpolation import as_index, check_pixels, converted, working_dtype
 from ..operands import Operands
+from ..roles import roles
 from ..stages import clamped, stage
 from ..summation import running_dtype
 
@@ -47,6 +48,7 @@ def _averaged(data: Tensor, axis: int, size: Any, align_corners: bool) -> Tensor
     return stage(replaced(data.shape, {axis: size}), element, name)
 
 
+@roles()
 def resize_area(
     data: Tensor,
     size: Any,

@@ -14,6 +14,7 @@ from ...ir.expr import Expr, Var
 from ...ir.operators import cast, select
 from ...ir.tensor import Tensor
 from ..operands import Operands
+from ..roles import roles
 from ..stages import accumulator, picked, stage, widened
 from ..summation import count_of, reduce_over
 
@@ -55,16 +56,19 @@ def _hsv(*pixel: Expr) -> list[Expr]:
     return [hue, select(value > 0, chroma / value, 0), value]
 
 
+@roles()
 def rgb_to_hsv(data: Tensor) -> Tensor:
     """The hue, the saturation and the value of each pixel."""
     return _each_pixel(Operands("rgb_to_hsv", data=data), _hsv)
 
 
+@roles()
 def hsv_to_rgb(data: Tensor) -> Tensor:
     """The inverse of `rgb_to_hsv`."""
     return _each_pixel(Operands("hsv_to_rgb", data=data), lambda h, s, v: _rgb(h, s * v, v))
 
 
+@roles()
 def adjust_hue(data: Tensor, delta: Any) -> Tensor:
     """RGB pixels with `delta` added to their hue, which wraps around."""
 
@@ -75,6 +79,7 @@ def adjust_hue(data: Tensor, delta: Any) -> Tensor:
     return _each_pixel(Operands("adjust_hue", data=data, delta=delta), turned)
 
 
+@roles()
 def adjust_saturation(data: Tensor, factor: Any) -> Tensor:
     """RGB pixels with their saturation multiplied by `factor`, and kept between 0 and 1."""
 
@@ -85,6 +90,7 @@ def adjust_saturation(data: Tensor, factor: Any) -> Tensor:
     return _each_pixel(Operands("adjust_saturation", data=data, factor=factor), scaled)
 
 
+@roles()
 def adjust_contrast(data: Tensor, factor: Any) -> Tensor:
     """(data - mean) * factor + mean, for (..., height, width, channels).
 

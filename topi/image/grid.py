@@ -20,10 +20,12 @@ from ..interpolation import (
     working_dtype,
 )
 from ..operands import Operands
+from ..roles import roles
 from ..stages import accumulator, clamped, stage, widened
 from ..summation import count_of
 
 
+@roles(attributes="target_shape")
 def affine_grid(data: Tensor, target_shape: Any) -> Tensor:
     """The grid (batch, 2, height, width) that the matrices (batch, 2, 3) make of (x, y, 1).
 
@@ -59,6 +61,7 @@ def _folded(x: Expr, extent: Any, padding_mode: str, align_corners: bool) -> Exp
     return x if padding_mode == "zeros" else clamped(x, extent)
 
 
+@roles()
 def grid_sample(
     data: Tensor,
     grid: Tensor,

@@ -13,6 +13,7 @@ from ..interpolation import within
 from ..nn.sliding_sum import Geometry
 from ..nn.window import lowest, windows
 from ..operands import Operands
+from ..roles import roles
 from ..stages import stage
 
 
@@ -48,6 +49,7 @@ def dilation(
     return stage(layout.shape(extents), element, operands.name, operands.name)
 
 
+@roles(attributes="stride padding")
 def dilation2d_nchw(
     input: Tensor, filter: Tensor, stride: Any, padding: Any, dilations: Any, out_dtype: Any = None
 ) -> Tensor:
@@ -59,6 +61,7 @@ def dilation2d_nchw(
     return dilation(operands, "NCHW", out_dtype, stride, padding, dilations)
 
 
+@roles(attributes="stride padding")
 def dilation2d_nhwc(
     input: Tensor, filter: Tensor, stride: Any, padding: Any, dilations: Any, out_dtype: Any = None
 ) -> Tensor:

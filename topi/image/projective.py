@@ -20,6 +20,7 @@ from ..interpolation import (
     working_dtype,
 )
 from ..operands import Operands
+from ..roles import roles
 from ..stages import clamped, stage
 from ..utils import equal_const_int
 
@@ -39,6 +40,7 @@ def _brought_inside(x: Expr, extent: Any, fill_mode: str) -> Expr:
     return clamped(moved, size)
 
 
+@roles()
 def projective_transform(
     data: Tensor,
     transforms: Tensor,

@@ -12,9 +12,11 @@ from ...ir.tensor import Tensor
 from ..dimensions import replaced, spatial_axes
 from ..interpolation import interpolated
 from ..operands import Operands, listed
+from ..roles import roles
 from ..stages import accumulator, clamped, stage
 
 
+@roles()
 def resize_rational(
     data: Tensor,
     size: Any,

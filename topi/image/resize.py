@@ -19,10 +19,12 @@ from ..interpolation import (
 )
 from ..operands import Operands
 from ..resampling import Resampling, cropped_coordinate, resample
+from ..roles import roles
 from ..stages import clamped, stage
 from ..summation import count_of
 
 
+@roles(attributes="output_shape")
 def resize1d(
     data: Tensor,
     roi: Any,
@@ -44,6 +46,7 @@ def resize1d(
     return resample(operands, spatial_axes(operands, "data", layout, "W"), size, output_shape, how)
 
 
+@roles(attributes="output_shape")
 def resize2d(
     data: Tensor,
     roi: Any,
@@ -77,6 +80,7 @@ def resize2d(
     return resample(operands, spatial_axes(operands, "data", layout, "HW"), size, output_shape, how)
 
 
+@roles(attributes="output_shape")
 def resize3d(
     data: Tensor,
     roi: Any,
@@ -100,6 +104,7 @@ def resize3d(
     )
 
 
+@roles()
 def crop_and_resize(
     data: Tensor,
     boxes: Tensor,

@@ -12,6 +12,7 @@ from ...ir.stated import differentiated_as, stated
 from ...ir.tensor import Tensor
 from ...te.functions import log1p
 from ..operands import Operands
+from ..roles import roles
 from ..stages import elementwise, widened
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
@@ -42,17 +43,20 @@ def _exponential_unit(value: Expr, alpha: float) -> Expr:
     return select(value < 0, below, value)
 
 
+@roles(operands="x")
 def elu(x: Tensor, alpha: float = 1.0) -> Any:
     """alpha * (exp(x) - 1) where x is negative, and x elsewhere."""
     (factor,) = Operands("elu", x=x).constants("alpha", alpha, 1)
     return _of_floats("elu", x, lambda value: _exponential_unit(value, factor))
 
 
+@roles(operands="x")
 def selu(x: Tensor) -> Any:
     """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
     return _of_floats("selu", x, lambda value: _SELU_SCALE * _exponential_unit(value, _SELU_ALPHA))
 
 
+@roles(operands="x")
 def softplus(x: Tensor) -> Any:
     """log(1 + exp(x)), without overflow."""
 
@@ -64,6 +68,7 @@ def softplus(x: Tensor) -> Any:
     return _of_floats("softplus", x, scalar)
 
 
+@roles(operands="x")
 def softsign(x: Tensor) -> Any:
     """x / (1 + |x|)."""
     return _of_floats("softsign", x, lambda v: stated(v / (1 + te.abs(v)), _softsign_slope, v))
@@ -87,6 +92,7 @@ def softsign_grad(grads: Tensor, x: Tensor) -> Any:
     return elementwise(operands.name, scalar, grads, x)
 
 
+@roles()
 def gradient_from_result(grads: Tensor, result: Tensor, function: str) -> Any:
     """The gradient for a function's argument, from its `result` and `grads` for that.
 

@@ -15,6 +15,7 @@ from ...ir.stated import frozen
 from ...ir.tensor import Tensor
 from .. import tag
 from ..operands import Operands
+from ..roles import roles
 from ..stages import accumulator, stage, sum_of_products
 
 # Keys in a block: enough that merging blocks costs a few percent, with their scores still cached.
@@ -23,6 +24,7 @@ _BLOCK = 512
 _QUERY_GROUP = 64
 
 
+@roles()
 def attention(
     query: Tensor,
     key: Tensor,

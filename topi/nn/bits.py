@@ -13,6 +13,7 @@ from ...ir.tensor import Tensor
 from ..dimensions import Layout, Named, read_layout, replaced
 from ..interpolation import added
 from ..operands import Operands
+from ..roles import roles
 from ..stages import narrowed, stage
 from .sliding_sum import Names, default_kernel_layout, read_geometry, sliding_sum
 
@@ -38,6 +39,7 @@ def _pack(
     return stage(replaced(shape, {axis: words}), element, name, "bitpack")
 
 
+@roles(attributes="axis")
 def binarize_pack(data: Tensor, axis: int | None = None, name: str = "PackedInput") -> Tensor:
     """Whether each element is at least 0, as bits of uint32 words, the first bit highest.
 
@@ -48,6 +50,7 @@ def binarize_pack(data: Tensor, axis: int | None = None, name: str = "PackedInpu
     return _pack(operands, "data", at, UINT32, lambda value: value >= cast(0, value.dtype), name)
 
 
+@roles()
 def binary_dense(data: Tensor, weight: Tensor) -> Tensor:
     """`dense` in float32 for two matrices of 1 and -1, which `binarize_pack` has packed."""
     operands = Operands("binary_dense", data=data, weight=weight)
@@ -117,6 +120,7 @@ def _word_product(data: Sequence[Expr], weights: Sequence[Expr], unipolar: bool)
     )
 
 
+@roles()
 def bitserial_dense(
     data: Tensor,
     weight: Tensor,
@@ -172,6 +176,7 @@ def _bitserial_conv2d(
     return sliding_sum(geometry, term, Names("Conv2dOutput", operands.name))
 
 
+@roles(attributes="stride padding")
 def bitserial_conv2d_nchw(
     data: Tensor,
     kernel: Tensor,
@@ -192,6 +197,7 @@ def bitserial_conv2d_nchw(
     return narrowed(_bitserial_conv2d(operands, Layout("NCHW"), *options), out_dtype)
 
 
+@roles(attributes="stride padding")
 def bitserial_conv2d_nhwc(
     data: Tensor,
     kernel: Tensor,

@@ -13,6 +13,7 @@ from ...ir.expr import Expr, Var
 from ...ir.operators import cast, select
 from ...ir.tensor import Tensor
 from ..operands import Operands
+from ..roles import roles
 from ..stages import accumulator, narrowed, stage, sum_of_products, widened
 
 _LSTM_VALUES = ("input_gate", "cell", "forget_gate", "output_gate", "fresh", "squashed", "hidden")
@@ -99,6 +100,7 @@ def _results(shape: Sequence[Any], values: Callable[..., list[Expr]], dtype: Any
     ]
 
 
+@roles(operands="x")
 def lstm_cell(
     x: Tensor,
     cell: Tensor,
@@ -128,6 +130,7 @@ def lstm_cell(
     return _results(cell.shape, values, x.dtype)
 
 
+@roles(operands="x")
 def lstm_cells(
     x: Tensor,
     cell: Tensor,
@@ -242,6 +245,7 @@ def _gru_sizes(operands: Operands) -> tuple[Any, Any, Any]:
     return batch, inputs, units
 
 
+@roles(operands="x")
 def gru_cell(
     x: Tensor,
     hidden: Tensor,

@@ -10,9 +10,11 @@ from typing import Any
 
 from ...ir.tensor import Tensor
 from ..operands import Operands
+from ..roles import roles
 from .sliding_sum import convolve
 
 
+@roles(attributes="strides padding dilation")
 def conv1d(
     data: Tensor,
     kernel: Tensor,
@@ -34,6 +36,7 @@ def conv1d(
     )
 
 
+@roles(attributes="strides padding dilation")
 def conv1d_ncw(
     data: Tensor,
     kernel: Tensor,
@@ -47,6 +50,7 @@ def conv1d_ncw(
     return convolve(operands, "W", ("NCW", "OIW"), (strides, padding, dilation), 1, out_dtype)
 
 
+@roles(attributes="strides padding dilation")
 def conv1d_nwc(
     data: Tensor,
     kernel: Tensor,
@@ -60,6 +64,7 @@ def conv1d_nwc(
     return convolve(operands, "W", ("NWC", "WIO"), (strides, padding, dilation), 1, out_dtype)
 
 
+@roles(attributes="strides padding dilation")
 def group_conv1d_ncw(
     data: Tensor,
     kernel: Tensor,
@@ -74,6 +79,7 @@ def group_conv1d_ncw(
     return convolve(operands, "W", ("NCW", "OIW"), (strides, padding, dilation), groups, out_dtype)
 
 
+@roles(attributes="strides padding dilation")
 def group_conv1d_nwc(
     data: Tensor,
     kernel: Tensor,
@@ -88,6 +94,7 @@ def group_conv1d_nwc(
     return convolve(operands, "W", ("NWC", "WIO"), (strides, padding, dilation), groups, out_dtype)
 
 
+@roles(attributes="strides padding dilation")
 def conv2d(
     input: Tensor,
     filter: Tensor,
@@ -110,6 +117,7 @@ def conv2d(
     )
 
 
+@roles(attributes="stride padding dilation")
 def conv2d_nchw(
     Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: Any = None
 ) -> Tensor:
@@ -118,6 +126,7 @@ def conv2d_nchw(
     return convolve(operands, "HW", ("NCHW", "OIHW"), (stride, padding, dilation), 1, out_dtype)
 
 
+@roles(attributes="stride padding dilation")
 def conv2d_hwcn(
     Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: Any = None
 ) -> Tensor:
@@ -126,6 +135,7 @@ def conv2d_hwcn(
     return convolve(operands, "HW", ("HWCN", "HWIO"), (stride, padding, dilation), 1, out_dtype)
 
 
+@roles(attributes="stride padding dilation meta_schedule_original_shape")
 def conv2d_nhwc(
     Input: Tensor,
     Filter: Tensor,
@@ -144,6 +154,7 @@ def conv2d_nhwc(
     return convolve(operands, "HW", ("NHWC", "HWIO"), (stride, padding, dilation), 1, out_dtype)
 
 
+@roles(attributes="stride padding dilation")
 def group_conv2d_nchw(
     Input: Tensor,
     Filter: Tensor,
@@ -160,6 +171,7 @@ def group_conv2d_nchw(
     )
 
 
+@roles(attributes="stride padding dilation")
 def group_conv2d_nhwc(
     Input: Tensor,
     Filter: Tensor,
@@ -176,6 +188,7 @@ def group_conv2d_nhwc(
     )
 
 
+@roles(attributes="stride padding dilation")
 def conv3d_ncdhw(
     Input: Tensor,
     Filter: Tensor,
@@ -192,6 +205,7 @@ def conv3d_ncdhw(
     )
 
 
+@roles(attributes="stride padding dilation meta_schedule_origin_shape")
 def conv3d_ndhwc(
     Input: Tensor,
     Filter: Tensor,

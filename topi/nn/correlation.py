@@ -11,11 +11,13 @@ from ...ir.operators import cast
 from ...ir.tensor import Tensor
 from ..interpolation import converted
 from ..operands import Operands
+from ..roles import roles
 from ..stages import stage
 from ..summation import count_of, running_dtype
 from .window import padded, windows
 
 
+@roles(attributes="padding")
 def correlation_nchw(
     data1: Tensor,
     data2: Tensor,

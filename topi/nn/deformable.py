@@ -11,6 +11,7 @@ from ...ir.tensor import Tensor
 from ..dimensions import Layout, Named, read_layout
 from ..interpolation import converted, interpolated, linear_taps, within, working_dtype
 from ..operands import Operands
+from ..roles import roles
 from ..stages import accumulator, clamped, narrowed, stage
 from .sliding_sum import Names, default_kernel_layout, multiplied, read_geometry, sliding_sum
 
@@ -69,6 +70,7 @@ def _deformable(
     return narrowed(sliding_sum(geometry, term, Names(operands.name, operands.name)), dtype)
 
 
+@roles(attributes="strides padding dilation")
 def deformable_conv2d_nchw(
     data: Tensor,
     offset: Tensor,
@@ -90,6 +92,7 @@ def deformable_conv2d_nchw(
     return _deformable(operands, "NCHW", sliding, deformable_groups, groups, out_dtype)
 
 
+@roles(attributes="strides padding dilation")
 def deformable_conv2d_nhwc(
     data: Tensor,
     offset: Tensor,

@@ -11,6 +11,7 @@ from ...ir.expr import Var
 from ...ir.tensor import Tensor
 from .. import tag
 from ..operands import Operands
+from ..roles import roles
 from ..stages import narrowed, stage, sum_of_products
 from ..summation import is_long_product, reduce_over
 from ..utils import equal_const_int, get_const_tuple
@@ -54,6 +55,7 @@ def _product(operands: Operands, out_dtype: Any, transpose_a: bool, transpose_b:
     return stage(total.shape, biased, f"T_{name}_bias", tag.BROADCAST, [*names, "i", "j"])
 
 
+@roles(attributes="meta_schedule_original_shape")
 def matmul(
     tensor_a: Tensor,
     tensor_b: Tensor,
@@ -72,6 +74,7 @@ def matmul(
     return _product(operands, out_dtype, transpose_a, transpose_b)
 
 
+@roles(attributes="meta_schedule_original_shape")
 def dense(
     data: Tensor,
     weight: Tensor,
@@ -87,6 +90,7 @@ def dense(
     return _product(Operands("dense", data=data, weight=weight, bias=bias), out_dtype, False, True)
 
 
+@roles(attributes="oshape meta_schedule_original_shape")
 def batch_matmul(
     tensor_a: Tensor,
     tensor_b: Tensor,

@@ -9,6 +9,7 @@ from ...ir.expr import Expr, Var
 from ...ir.tensor import Tensor
 from ..dimensions import Layout, Named, read_layout
 from ..operands import Operands
+from ..roles import roles
 from ..stages import narrowed, stage, sum_of_products
 from ..summation import count_of, product_dtype
 from .sliding_sum import Geometry, Names, correlate, spread
@@ -37,6 +38,7 @@ def _depthwise(
     )
 
 
+@roles(attributes="stride padding dilation")
 def depthwise_conv2d_nchw(
     Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: Any = None
 ) -> Tensor:
@@ -45,6 +47,7 @@ def depthwise_conv2d_nchw(
     return _depthwise(operands, "NCHW", Layout("GMHW"), out_dtype, stride, padding, dilation)
 
 
+@roles(attributes="stride padding dilation")
 def depthwise_conv2d_nhwc(
     Input: Tensor,
     Filter: Tensor,
@@ -80,6 +83,7 @@ def _forward(
     return geometry
 
 
+@roles(attributes="oshape ishape stride padding")
 def depthwise_conv2d_backward_input_nhwc(
     Filter: Tensor, Out_grad: Tensor, oshape: Any, ishape: Any, stride: Any, padding: Any
 ) -> Tensor:
@@ -99,6 +103,7 @@ def depthwise_conv2d_backward_input_nhwc(
     return spread(Out_grad, weight, backward, None, operands.name)
 
 
+@roles(attributes="oshape fshape stride padding")
 def depthwise_conv2d_backward_weight_nhwc(
     Input: Tensor, Out_grad: Tensor, oshape: Any, fshape: Any, stride: Any, padding: Any
 ) -> Tensor:

@@ -12,9 +12,11 @@ from ...ir.operators import as_expr, binary, cast, select, zero
 from ...ir.tensor import Tensor
 from .. import tag
 from ..operands import Operands
+from ..roles import roles
 from ..stages import elementwise, stage, widened
 
 
+@roles(operands="x")
 def relu(x: Any) -> Any:
     """max(x, 0)."""
     return elementwise("relu", lambda value: binary("max", value, zero(as_expr(value).dtype)), x)
@@ -24,11 +26,13 @@ def _leak(value: Expr, slope: Any) -> Expr:
     return select(value > zero(value.dtype), value, value * cast(slope, value.dtype))
 
 
+@roles(operands="x", scalars="alpha")
 def leaky_relu(x: Any, alpha: float) -> Any:
     """x where it is positive, and alpha * x elsewhere."""
     return elementwise("leaky_relu", lambda value: _leak(as_expr(value), alpha), x)
 
 
+@roles(operands="x", attributes="axis")
 def prelu(x: Tensor, slope: Tensor, axis: int = 1) -> Tensor:
     """`leaky_relu` with a slope for each position along `axis`."""
     operands = Operands("prelu", x=x, slope=slope)
@@ -48,6 +52,7 @@ def _gated(name: str, x: Any, gate: Callable[[Expr], Expr]) -> Any:
     return elementwise(name, scalar, x)
 
 
+@roles(operands="x")
 def gelu(x: Any, approximate: str = "none") -> Any:
     """x times the normal distribution function of x.
 
@@ -64,6 +69,7 @@ def gelu(x: Any, approximate: str = "none") -> Any:
     return _gated("gelu", x, gate)
 
 
+@roles(operands="x")
 def silu(x: Any) -> Any:
     """x * sigmoid(x), also called swish."""
     return _gated("silu", x, te.sigmoid)
@@ -81,11 +87,13 @@ def _scale_shift(name: str, axis: int, data: Tensor, scale: Tensor, shift: Tenso
     return stage(shape, element, "ScaleShift", tag.BROADCAST)
 
 
+@roles()
 def scale_shift_nchw(Input: Tensor, Scale: Tensor, Shift: Tensor) -> Tensor:
     """Input * Scale + Shift, with a scale and a shift for each channel of NCHW data."""
     return _scale_shift("scale_shift_nchw", 1, Input, Scale, Shift)
 
 
+@roles()
 def scale_shift_nhwc(Input: Tensor, Scale: Tensor, Shift: Tensor) -> Tensor:
     """Input * Scale + Shift, with a scale and a shift for each channel of NHWC data."""
     return _scale_shift("scale_shift_nhwc", 3, Input, Scale, Shift)

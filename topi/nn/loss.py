@@ -10,11 +10,13 @@ from ...ir.expr import Expr, Var
 from ...ir.operators import cast
 from ...ir.tensor import Tensor
 from ..operands import Operands
+from ..roles import roles
 from ..stages import accumulator, narrowed, stage
 from ..summation import reduce_over
 from .softmax import log_softmax
 
 
+@roles()
 def nll_loss(
     predictions: Tensor, targets: Tensor, weights: Tensor, reduction: str, ignore_index: int
 ) -> Tensor:
@@ -57,6 +59,7 @@ def nll_loss(
     return stage([], lambda _: (losses() / weight()).astype(predictions.dtype), "nll_loss")
 
 
+@roles()
 def softmax_cross_entropy(logits: Tensor, labels: Tensor) -> list[Tensor]:
     """[the cross entropy of each row's softmax and its labels, softmax(logits) - labels].
 

@@ -11,11 +11,13 @@ from ...ir.operators import cast
 from ...ir.tensor import Tensor
 from ..interpolation import added
 from ..operands import Operands
+from ..roles import roles
 from ..stages import accumulator, stage, sum_of_products
 
 Activation = Callable[[Any], Expr]
 
 
+@roles()
 def lstm(
     Xs: Tensor,
     Wi: Tensor,

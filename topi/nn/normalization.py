@@ -12,6 +12,7 @@ from ...ir.tensor import Tensor
 from .. import tag
 from ..dimensions import replaced
 from ..operands import Operands
+from ..roles import roles
 from ..stages import accumulator, narrowed, stage, widened
 from ..summation import count_of, reduce_over
 from .pad import pad
@@ -109,6 +110,7 @@ def _read_rows(operands: Operands, axis: Any) -> tuple[_Rows, list[Any]]:
     return _Rows(operands.name, shape, axes), [shape[each] for each in axes]
 
 
+@roles(attributes="axis")
 def layer_norm(
     data: Tensor, gamma: Tensor | None, beta: Tensor | None, axis: Any, epsilon: float = 1e-5
 ) -> Tensor:
@@ -123,6 +125,7 @@ def layer_norm(
     return _affine(operands, value, rows.axes, gamma, beta)
 
 
+@roles(attributes="axis")
 def instance_norm(
     data: Tensor, gamma: Tensor | None, beta: Tensor | None, axis: Any, epsilon: float = 1e-5
 ) -> Tensor:
@@ -143,6 +146,7 @@ def instance_norm(
     return _affine(operands, value, along, gamma, beta)
 
 
+@roles(attributes="axis")
 def rms_norm(data: Tensor, weight: Tensor | None, axis: Any, epsilon: float = 1e-5) -> Tensor:
     """data / sqrt(mean(data * data) + epsilon) * weight, with the mean taken over `axis`.
 
@@ -156,6 +160,7 @@ def rms_norm(data: Tensor, weight: Tensor | None, axis: Any, epsilon: float = 1e
     return _affine(operands, lambda i: widened(data(i)) * scale(rows.of(i)), rows.axes, weight)
 
 
+@roles(attributes="axes")
 def group_norm(
     data: Tensor,
     gamma: Tensor | None,
@@ -192,6 +197,7 @@ def group_norm(
     return _affine(operands, value, [at], gamma, beta)
 
 
+@roles(attributes="axis")
 def batch_norm(
     data: Tensor,
     gamma: Tensor,
@@ -295,6 +301,7 @@ def batch_norm_grad(
     return [_affine(operands, by_data, [at], gamma), *sums]
 
 
+@roles(attributes="axis")
 def lrn(
     data: Tensor,
     size: int,

@@ -12,6 +12,7 @@ from ...ir.requirements import exact
 from ...ir.tensor import Tensor
 from .. import tag
 from ..operands import Operands, listed
+from ..roles import roles
 from ..stages import stage
 from ..utils import equal_const_int, get_const_tuple
 
@@ -30,6 +31,7 @@ def _widths(operands: Operands, pad_before: Any, pad_after: Any) -> list[tuple[A
     return [shape, before, after]
 
 
+@roles(attributes="pad_before pad_after")
 def pad(
     data: Tensor,
     pad_before: Sequence[Any],
@@ -58,6 +60,7 @@ def pad(
     return result
 
 
+@roles(attributes="pad_before pad_after")
 def mirror_pad(
     data: Tensor,
     pad_before: Sequence[Any],
@@ -94,6 +97,7 @@ def mirror_pad(
     return stage(shape, element, name, f"{tag.INJECTIVE},pad")
 
 
+@roles(attributes="strides")
 def dilate(
     data: Tensor, strides: Sequence[int], dilation_value: Any = 0.0, name: str = "DilatedInput"
 ) -> Tensor:

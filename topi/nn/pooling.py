@@ -19,6 +19,7 @@ from ..ignoring_nan import over_numbers
 from ..integers import saturated
 from ..interpolation import within
 from ..operands import Operands
+from ..roles import roles
 from ..stages import narrowed, stage, widened
 from ..statistics import mean
 from ..summation import IntegerMean, count_of, is_long, running_dtype
@@ -153,6 +154,7 @@ def _pool(operands: Operands, pool: _Pool, pool_type: str, count_include_pad: bo
     )
 
 
+@roles(attributes="stride dilation padding")
 def pool1d(
     data: Tensor,
     kernel: Any,
@@ -170,6 +172,7 @@ def pool1d(
     return _pool(operands, pool, pool_type, count_include_pad)
 
 
+@roles(attributes="stride dilation padding")
 def pool2d(
     data: Tensor,
     kernel: Any,
@@ -191,6 +194,7 @@ def pool2d(
     return _pool(operands, pool, pool_type, count_include_pad)
 
 
+@roles(attributes="stride dilation padding")
 def pool3d(
     data: Tensor,
     kernel: Any,
@@ -224,6 +228,7 @@ def _winners(data: Tensor, pool: _Pool, greatest: Tensor) -> Tensor:
     return stage(greatest.shape, first, "pool_argmax", tag.COMM_REDUCE_IDX)
 
 
+@roles(attributes="stride padding")
 def pool_argmax(
     data: Tensor,
     kernel: Any,
@@ -274,6 +279,7 @@ def sum_of_ties(
     return narrowed(stage(shape, element, "pool_ties"), data.dtype)
 
 
+@roles(attributes="stride padding")
 def pool_grad(
     grads: Tensor,
     data: Tensor,
@@ -371,6 +377,7 @@ def _adaptive(
     return _fold(operands, pool_type, replaced(shape, sizes), window, count, most)
 
 
+@roles()
 def adaptive_pool(data: Tensor, output_size: Any, pool_type: str, layout: str = "NCHW") -> Tensor:
     """The "max" or the "avg" of windows that give a result of `output_size`, (height, width).
 
@@ -379,11 +386,13 @@ def adaptive_pool(data: Tensor, output_size: Any, pool_type: str, layout: str = 
     return _adaptive("adaptive_pool", data, "HW", layout, output_size, pool_type)
 
 
+@roles()
 def adaptive_pool1d(data: Tensor, output_size: Any, pool_type: str, layout: str = "NCW") -> Tensor:
     """`adaptive_pool` along one dimension."""
     return _adaptive("adaptive_pool1d", data, "W", layout, output_size, pool_type)
 
 
+@roles()
 def adaptive_pool3d(
     data: Tensor, output_size: Any, pool_type: str, layout: str = "NCDHW"
 ) -> Tensor:
@@ -391,11 +400,13 @@ def adaptive_pool3d(
     return _adaptive("adaptive_pool3d", data, "DHW", layout, output_size, pool_type)
 
 
+@roles()
 def global_pool(data: Tensor, pool_type: str, layout: str = "NCHW") -> Tensor:
     """The "max" or the "avg" of each whole image, with a height and a width of 1."""
     return _adaptive("global_pool", data, "HW", layout, 1, pool_type)
 
 
+@roles(attributes="stride padding")
 def nanmax_pool2d(
     data: Tensor, kernel: Any, stride: Any, padding: Any, layout: str = "NCHW"
 ) -> Tensor:
@@ -408,6 +419,7 @@ def nanmax_pool2d(
     )
 
 
+@roles(attributes="stride padding")
 def fixed_point_avg_pool2d(
     data: Tensor,
     kernel: Any,

@@ -13,6 +13,7 @@ from ...ir.requirements import exact
 from ...ir.tensor import Tensor
 from .. import tag
 from ..operands import Operands
+from ..roles import roles
 from ..stages import accumulator, picked, stage, widened
 from ..utils import equal_const_int
 
@@ -56,6 +57,7 @@ def _simulate(operands: Operands, axis: int, convert: Callable[..., Expr]) -> Te
     return stage(shape, element, operands.name, tag.ELEMWISE)
 
 
+@roles(attributes="axis")
 def simulated_quantize(
     data: Tensor,
     out_dtype: Any,
@@ -84,6 +86,7 @@ def simulated_quantize(
     return _simulate(operands, axis, convert)
 
 
+@roles(attributes="axis")
 def simulated_dequantize(
     data: Tensor,
     in_dtype: Any,

@@ -8,6 +8,7 @@ from ...ir.dtype import INT32
 from ...ir.tensor import Tensor
 from .. import tag
 from ..operands import Operands
+from ..roles import roles
 from ..stages import stage
 from .dense import matmul
 from .sliding_sum import convolve
@@ -19,6 +20,7 @@ def _centred(operands: Operands, argument: str) -> Tensor:
     return stage(shape, lambda i: data(i).astype(INT32) - zero, f"{argument}_centred", tag.ELEMWISE)
 
 
+@roles()
 def quantized_matmul(
     a: Tensor,
     b: Tensor,
@@ -33,6 +35,7 @@ def quantized_matmul(
     return matmul(left, right, None, INT32, transpose_a, transpose_b)
 
 
+@roles(attributes="strides padding dilation")
 def quantized_conv2d(
     data: Tensor,
     kernel: Tensor,

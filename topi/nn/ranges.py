@@ -19,6 +19,7 @@ from ...ir.tensor import Tensor
 from .. import tag
 from ..interpolation import rounded_away
 from ..operands import Operands
+from ..roles import roles
 from ..stages import accumulator, stage, widened
 
 # Where `least` falls: on the lowest integer, on the nearest multiple of a step, or wherever a
@@ -91,6 +92,7 @@ def _steps_per_unit(low: int, high: int, least: Expr, greatest: Expr) -> Expr:
     return select(greatest.equal(least), 0, float(high - low) / (greatest - least).astype(FLOAT64))
 
 
+@roles(attributes="axis")
 def quantize_range(
     data: Tensor,
     least: Any,
@@ -140,6 +142,7 @@ def quantize_range(
     return [ranges.apply(element, found), *found[:2]]
 
 
+@roles(attributes="axis")
 def dequantize_range(
     data: Tensor,
     least: Any,
@@ -171,6 +174,7 @@ def dequantize_range(
     return ranges.apply(element, ranges.derive("step start", parameters))
 
 
+@roles()
 def requantize_range(
     data: Tensor, least: Any, greatest: Any, new_least: Any, new_greatest: Any, dtype: Any = "uint8"
 ) -> Tensor:
@@ -200,6 +204,7 @@ def requantize_range(
     return ranges.apply(element, ranges.derive("factor offset", parameters))
 
 
+@roles(attributes="axis")
 def fake_quantize(
     data: Tensor,
     least: Any,

@@ -11,12 +11,14 @@ from ...ir.requirements import exact
 from ...ir.tensor import Tensor
 from ..dimensions import read_layout, replaced
 from ..operands import Operands, listed
+from ..roles import roles
 from ..stages import stage
 from ..transform import reshape
 from ..utils import prod, ravel_index, unravel_index
 from .pad import pad
 
 
+@roles()
 def flatten(data: Tensor) -> Tensor:
     """A matrix with a row for each position along the first dimension."""
     operands = Operands("flatten", data=data)
@@ -26,6 +28,7 @@ def flatten(data: Tensor) -> Tensor:
     return reshape(data, [shape[0], prod(shape[1:])])
 
 
+@roles(attributes="axis")
 def fifo_buffer(data: Tensor, buffer: Tensor, axis: int) -> Tensor:
     """`buffer` with `data` appended along `axis`, and as much dropped from its front."""
     operands = Operands("fifo_buffer", data=data, buffer=buffer)
@@ -43,6 +46,7 @@ def fifo_buffer(data: Tensor, buffer: Tensor, axis: int) -> Tensor:
     return stage(shape, element, "new_buffer")
 
 
+@roles()
 def depth_to_space(
     data: Tensor, block_size: int, layout: str = "NCHW", mode: str = "DCR"
 ) -> Tensor:
@@ -67,6 +71,7 @@ def depth_to_space(
     return stage(order.shape(extents), element, operands.name)
 
 
+@roles()
 def space_to_depth(data: Tensor, block_size: int, layout: str = "NCHW") -> Tensor:
     """Each square of `block_size` made one pixel, with channels ordered (row, column, channel)."""
     operands = Operands("space_to_depth", data=data)
@@ -93,6 +98,7 @@ def _blocks(operands: Operands, block_shape: Any, **margins: Any) -> list[list[i
     return [operands.counts("block_shape", block_shape, count), *sides]
 
 
+@roles(attributes="block_shape pad_before pad_after")
 def space_to_batch_nd(
     data: Tensor,
     block_shape: Sequence[int],
@@ -123,6 +129,7 @@ def space_to_batch_nd(
     return stage(replaced(shape, {0: shape[0] * prod(blocks), **extents}), element, operands.name)
 
 
+@roles(attributes="block_shape")
 def batch_to_space_nd(
     data: Tensor,
     block_shape: Sequence[int],

@@ -11,6 +11,7 @@ from ...ir.stated import frozen
 from ...ir.tensor import Tensor
 from .. import tag
 from ..operands import Operands
+from ..roles import roles
 from ..stages import stage, widened
 from ..summation import reduce_over
 
@@ -30,6 +31,7 @@ def _checked(name: str, x: Tensor, axis: int) -> tuple[tuple[Any, ...], int]:
     return operands.floats("x"), operands.axis("axis", axis, x.ndim)
 
 
+@roles(operands="x", attributes="axis")
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
     """exp(x), scaled to sum to 1 along `axis`."""
     shape, at = _checked("softmax", x, axis)
@@ -44,11 +46,13 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
     return stage(shape, element, "T_softmax_norm", "softmax_output")
 
 
+@roles(operands="x", attributes="axis")
 def fast_softmax(x: Tensor, axis: int = -1) -> Tensor:
     """The same as `softmax`, whose exponential is already a short polynomial."""
     return softmax(x, _checked("fast_softmax", x, axis)[1])
 
 
+@roles(operands="x", attributes="axis")
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
     shape, at = _checked("log_softmax", x, axis)

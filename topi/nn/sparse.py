@@ -16,6 +16,7 @@ from ...ir.requirements import exact
 from ...ir.tensor import Tensor
 from ...te import ir_builder
 from ..operands import Operands
+from ..roles import roles
 from ..stages import stage, sum_of_products
 from ..summation import product_dtype
 from ..utils import prod, ravel_index, unravel_index
@@ -78,6 +79,7 @@ def _apply(operands: Operands, ranks: Sequence[int], axis: int, result_axis: int
     return stage([*rest[:result_axis], rows * height, *rest[result_axis:]], element, name)
 
 
+@roles()
 def sparse_dense(
     dense_data: Tensor,
     sparse_data: Tensor,
@@ -94,6 +96,7 @@ def sparse_dense(
     return _apply(operands, (1, 3), 1, 0 if sparse_lhs else 1)
 
 
+@roles()
 def sparse_conv2d(
     dense_data: Tensor,
     sparse_data: Tensor,
@@ -113,6 +116,7 @@ def sparse_conv2d(
     return _apply(operands, (1, 2, 3), layout.index("C"), layout.index("C"))
 
 
+@roles()
 def sparse_add(
     dense_data: Tensor, sparse_data: Tensor, sparse_indices: Tensor, sparse_indptr: Tensor
 ) -> Tensor:
@@ -135,6 +139,7 @@ def sparse_add(
     return result
 
 
+@roles()
 def sparse_transpose(
     sparse_data: Tensor, sparse_indices: Tensor, sparse_indptr: Tensor
 ) -> list[Tensor]:

@@ -9,6 +9,7 @@ from ...ir.requirements import exact
 from ...ir.tensor import Tensor
 from ..dimensions import Layout, Named
 from ..operands import Operands
+from ..roles import roles
 from .sliding_sum import Geometry, spread
 from .window import Window, pad_widths
 
@@ -50,6 +51,7 @@ def _transposed(
     return spread(data, weight, geometry, out_dtype, operands.name)
 
 
+@roles(attributes="stride padding")
 def conv1d_transpose_ncw(
     data: Tensor, kernel: Tensor, stride: Any, padding: Any, out_dtype: Any, output_padding: Any
 ) -> Tensor:
@@ -61,6 +63,7 @@ def conv1d_transpose_ncw(
     return _transposed(operands, "W", stride, padding, out_dtype, output_padding)
 
 
+@roles(attributes="stride padding")
 def group_conv1d_transpose_ncw(
     data: Tensor,
     kernel: Tensor,
@@ -75,6 +78,7 @@ def group_conv1d_transpose_ncw(
     return _transposed(operands, "W", stride, padding, out_dtype, output_padding, groups)
 
 
+@roles(attributes="strides padding")
 def conv2d_transpose_nchw(
     Input: Tensor, Filter: Tensor, strides: Any, padding: Any, out_dtype: Any, output_padding: Any
 ) -> Tensor:
@@ -86,6 +90,7 @@ def conv2d_transpose_nchw(
     return _transposed(operands, "HW", strides, padding, out_dtype, output_padding)
 
 
+@roles(attributes="stride padding")
 def group_conv2d_transpose_nchw(
     data: Tensor,
     kernel: Tensor,
@@ -100,6 +105,7 @@ def group_conv2d_transpose_nchw(
     return _transposed(operands, "HW", stride, padding, out_dtype, output_padding, groups)
 
 
+@roles(attributes="strides padding")
 def conv3d_transpose_ncdhw(
     Input: Tensor, Filter: Tensor, strides: Any, padding: Any, out_dtype: Any, output_padding: Any
 ) -> Tensor:
@@ -111,6 +117,7 @@ def conv3d_transpose_ncdhw(
     return _transposed(operands, "DHW", strides, padding, out_dtype, output_padding)
 
 
+@roles(attributes="strides padding")
 def group_conv3d_transpose_ncdhw(
     data: Tensor,
     kernel: Tensor,

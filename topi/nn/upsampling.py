@@ -11,6 +11,7 @@ from ...ir.tensor import Tensor
 from ..dimensions import spatial_axes
 from ..operands import Operands
 from ..resampling import Resampling, resample
+from ..roles import roles
 
 _METHODS = {"bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
 
@@ -40,6 +41,7 @@ def _upsample(
     return resample(operands, axes, size, output_shape, how)
 
 
+@roles(attributes="output_shape")
 def upsampling(
     data: Tensor,
     scale_h: float,
@@ -58,6 +60,7 @@ def upsampling(
     return _upsample("upsampling", data, (scale_h, scale_w), layout, how, output_shape)
 
 
+@roles(attributes="output_shape")
 def upsampling3d(
     data: Tensor,
     scale_d: float,

@@ -13,6 +13,7 @@ from ...ir.tensor import Tensor
 from ...schedule.winograd_builder import TAPS, Axis, Builder, Layouts, Matrix, Point, Read
 from ..dimensions import read_layout
 from ..operands import Operands
+from ..roles import roles
 from ..stages import accumulator, picked, stage, sum_of_products
 from .sliding_sum import default_kernel_layout, read_geometry
 
@@ -133,6 +134,7 @@ def _winograd(
     )
 
 
+@roles(attributes="strides padding dilation meta_schedule_original_shape")
 def conv2d_winograd_nchw(
     data: Tensor,
     weight: Tensor,
@@ -154,6 +156,7 @@ def conv2d_winograd_nchw(
     return _winograd(operands, "NCHW", (strides, padding, dilation), out_dtype, pre_computed)
 
 
+@roles(attributes="strides padding dilation meta_schedule_original_shape")
 def conv2d_winograd_nhwc(
     data: Tensor,
     weight: Tensor,

@@ -11,6 +11,7 @@ from ... import te
 from ...ir.expr import Expr
 from ...ir.operators import select
 from ...te.fitted import fitted
+from ..roles import roles
 from . import bessel_tables as tables
 from .pieces import of_one, times_exp, with_sign_of
 
@@ -70,6 +71,7 @@ def _y(order: int, x: Expr) -> Expr:
 
 def _orders(name: str, formula: Callable[..., Expr], summary: str) -> list[Callable[[Any], Any]]:
     def of_order(order: int) -> Callable[[Any], Any]:
+        @roles(operands="x")
         def function(x: Any) -> Any:
             return of_one(name.format(order), partial(formula, order), x)
 

@@ -9,6 +9,7 @@ from ... import te
 from ...ir.expr import Expr
 from ...ir.operators import function, select
 from ...te.fitted import fitted
+from ..roles import roles
 from . import gamma_tables as tables
 from .pieces import in_double, of_one
 
@@ -121,21 +122,25 @@ def _polygamma(bits: int, n: Expr, x: Expr) -> Expr:
     return select((n >= 0) & (te.floor(n) == n), value, math.nan)
 
 
+@roles(operands="x")
 def lgamma(x: Any) -> Any:
     """The logarithm of the absolute value of the gamma function."""
     return of_one("lgamma", _log_gamma, x)
 
 
+@roles(operands="x")
 def digamma(x: Any) -> Any:
     """The derivative of `lgamma`. It is NaN at the negative integers."""
     return of_one("digamma", _digamma, x)
 
 
+@roles(operands="x")
 def polygamma(n: Any, x: Any) -> Any:
     """The derivative of order `n` of `digamma`. It is NaN unless `n` is one of 0, 1, 2, ..."""
     return in_double("polygamma", _polygamma, n, x)
 
 
+@roles(operands="x")
 def zeta(x: Any, q: Any = 1.0) -> Any:
     """The sum of (q + k) ** -x over all k from 0, for x above 1: Riemann's function if q is 1.
 

@@ -17,6 +17,7 @@ from ...ir.operators import select
 from ...ir.stated import differentiated_as
 from ...te.error_function import scaled_erfc
 from ...te.fitted import at_most, fitted, polynomial
+from ..roles import roles
 from . import gamma_tables as tables
 from .gamma import log_gamma_of_next, positive_log_gamma, stirling_remainder
 from .pieces import in_double
@@ -188,16 +189,19 @@ def _incomplete_beta(bits: int, a: Expr, b: Expr, x: Expr) -> Expr:
     return select((a > 0) & (b > 0) & (x >= 0) & (x <= 1), value, math.nan)
 
 
+@roles(operands="x")
 def igamma(a: Any, x: Any) -> Any:
     """The integral of t**(a - 1) exp(-t) from 0 to x, over gamma(a)."""
     return in_double("igamma", partial(_incomplete_gamma, False), a, x)
 
 
+@roles(operands="x")
 def igammac(a: Any, x: Any) -> Any:
     """1 - igamma(a, x), accurate also where it is tiny."""
     return in_double("igammac", partial(_incomplete_gamma, True), a, x)
 
 
+@roles(operands="x")
 def betainc(a: Any, b: Any, x: Any) -> Any:
     """The integral of t**(a - 1) (1 - t)**(b - 1) from 0 to x, over that from 0 to 1."""
     return in_double("betainc", _incomplete_beta, a, b, x)

@@ -9,6 +9,7 @@ from ... import te
 from ...ir.expr import Expr
 from ...ir.operators import function, select
 from ...te.fitted import at_most, fitted
+from ..roles import roles
 from . import integral_tables as tables
 from .pieces import of_one, times_exp, with_sign_of
 
@@ -48,21 +49,25 @@ def _spence(x: Expr) -> Expr:
     return select(x > 1, -0.5 * logarithm * logarithm - below, below)
 
 
+@roles(operands="x")
 def expint(x: Any) -> Any:
     """The exponential integral Ei: that of exp(t) / t up to x."""
     return of_one("expint", _exponential_integral, x)
 
 
+@roles(operands="x")
 def fresnel_sin(x: Any) -> Any:
     """The integral of sin(pi t**2 / 2) from 0 to x."""
     return of_one("fresnel_sin", lambda value: _fresnel(value, True), x)
 
 
+@roles(operands="x")
 def fresnel_cos(x: Any) -> Any:
     """The integral of cos(pi t**2 / 2) from 0 to x."""
     return of_one("fresnel_cos", lambda value: _fresnel(value, False), x)
 
 
+@roles(operands="x")
 def spence(x: Any) -> Any:
     """The integral of log(t) / (1 - t) from 1 to x, which is the dilogarithm of 1 - x."""
     return of_one("spence", _spence, x)

@@ -12,6 +12,7 @@ from ...ir.operators import as_expr, cast, select
 from ...ir.requirements import exact
 from ...ir.tensor import Tensor
 from ..operands import Operands
+from ..roles import roles
 from ..stages import picked, stage
 from ..utils import unravel_index
 from .suppression import compacted, counted, ranked, suppress, upright
@@ -25,6 +26,7 @@ def _field(operands: Operands, argument: str, index: int, least: int = 0, width:
     return first
 
 
+@roles()
 def get_valid_counts(
     data: Tensor, score_threshold: Any = 0, id_index: int = 0, score_index: int = 1
 ) -> list[Tensor]:
@@ -53,6 +55,7 @@ def get_valid_counts(
     return [valid.counts, boxes, indices]
 
 
+@roles()
 def non_max_suppression(
     data: Tensor,
     valid_count: Tensor,
@@ -185,6 +188,7 @@ def _each_class(
     return _Classes(extents, order, stays)
 
 
+@roles()
 def all_class_non_max_suppression(
     boxes: Tensor,
     scores: Tensor,
@@ -243,6 +247,7 @@ def all_class_non_max_suppression(
     return [indices, stage([rows, room], lambda i: take(i[0], i[1], scores), "nms_scores"), totals]
 
 
+@roles()
 def regular_non_max_suppression(
     boxes: Tensor,
     scores: Tensor,

@@ -10,6 +10,7 @@ from ...ir.expr import TRUE, Expr, Var
 from ...ir.operators import as_expr, cast, select
 from ...ir.tensor import Tensor
 from ..operands import Operands
+from ..roles import roles
 from ..stages import accumulator, clamped, picked, stage
 from ..utils import unravel_index
 from .suppression import compacted, ranked, suppress
@@ -21,6 +22,7 @@ def _anchor_sides(base: int, ratio: float, scale: float) -> tuple[float, float]:
     return width * scale, math.floor(width * ratio + 0.5) * scale
 
 
+@roles()
 def proposal(
     cls_prob: Tensor,
     bbox_pred: Tensor,

@@ -19,6 +19,7 @@ from ..interpolation import (
     working_dtype,
 )
 from ..operands import Operands
+from ..roles import roles
 from ..stages import clamped, stage
 
 # The field of a region's first corner along each dimension; the other corner is two further on.
@@ -103,6 +104,7 @@ def _roi_align(
     return stage(layout.shape(extents), element, operands.name)
 
 
+@roles()
 def roi_align_nchw(
     data: Tensor,
     rois: Tensor,
@@ -122,6 +124,7 @@ def roi_align_nchw(
     return _roi_align(operands, "NCHW", pooled_size, spatial_scale, mode, sample_ratio)
 
 
+@roles()
 def roi_align_nhwc(
     data: Tensor,
     rois: Tensor,
@@ -135,6 +138,7 @@ def roi_align_nhwc(
     return _roi_align(operands, "NHWC", pooled_size, spatial_scale, mode, sample_ratio)
 
 
+@roles()
 def roi_pool_nchw(data: Tensor, rois: Tensor, pooled_size: Any, spatial_scale: float) -> Tensor:
     """The greatest pixel in each of `pooled_size` bins of each region, or 0 if there is none.
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 from ...ir.expr import Expr, Var
 from ...ir.tensor import Tensor
 from ..operands import Operands
+from ..roles import roles
 from ..stages import stage
 from ..transform import reshape
 from ..utils import unravel_index
 
 
+@roles(attributes="stride")
 def reorg(data: Tensor, stride: int) -> Tensor:
     """NCHW data with `stride` squared times the channels, and sides `stride` times shorter.
 

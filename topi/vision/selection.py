@@ -11,10 +11,12 @@ from ...ir.operators import cast, select
 from ...ir.tensor import Tensor
 from ...te import ir_builder
 from ..operands import Operands
+from ..roles import roles
 from ..stages import accumulator, narrowed, picked, stage
 from .suppression import overlap, upright
 
 
+@roles()
 def soft_non_max_suppression(
     boxes: Tensor,
     scores: Tensor,

@@ -14,6 +14,7 @@ from ...ir.requirements import exact
 from ...ir.tensor import Tensor
 from ..operands import Operands
 from ..reduction import argmax
+from ..roles import roles
 from ..stages import picked, stage, widened
 from ..utils import equal_const_int, unravel_index
 from .nms import non_max_suppression
@@ -27,6 +28,7 @@ def _corner(field: Expr, centre: Expr, half: Expr, clip: bool) -> Expr:
     return te.max(te.min(value, 1), 0) if clip else value
 
 
+@roles()
 def multibox_prior(
     data: Tensor,
     sizes: Sequence[float] = (1,),
@@ -116,6 +118,7 @@ def _decode(
     return [boxes, kept.counts]
 
 
+@roles()
 def multibox_transform_loc(
     cls_prob: Tensor,
     loc_pred: Tensor,
@@ -139,6 +142,7 @@ def multibox_transform_loc(
     return _decode(operands, clip, threshold, variances, keep_background)
 
 
+@roles()
 def multibox_detection(
     cls_prob: Tensor,
     loc_pred: Tensor,
