@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..ir.expr import TRUE, Expr, TensorLoad
-from ..ir.operation import ComputeOp, ExternOp, Operation, ScatterOp, tensors_read
+from ..ir.indexing import to_index
+from ..ir.operation import ComputeOp, ExternOp, Operation, ScanOp, ScatterOp, tensors_read
 from ..ir.operators import all_of
 from ..ir.tensor import IterVar, Tensor, spatial_axis
 from ..ir.traverse import substitute_all
@@ -51,7 +52,23 @@ def _require_scatter(reader: Stage, action: str) -> None:
         )
 
 
+def _cache_scan(stage: Stage, op: ScanOp, scope: str) -> tuple[Tensor, ...]:
+    if len({tuple(id(to_index(extent)) for extent in each.shape) for each in op.outputs}) > 1:
+        reason = "its states differ in shape, so one stage cannot copy them"
+        stage._refuse("cache_write", reason, "copy each result with te.compute")
+    parts = op.init, op.update, op.state_placeholder, op.inputs
+    cached = ScanOp(f"{op.name}.{scope}", op.scan_axis, *parts, op.tag, op.attrs)
+    cached.location = op.location
+    stage._schedule._insert(cached, stage, after=False, scope=scope)
+    axes = [spatial_axis(f"ax{place}", extent) for place, extent in enumerate(op.outputs[0].shape)]
+    copy = ComputeOp(op.name, axes, [each(*axes) for each in cached.outputs], op.tag, op.attrs)
+    stage._replace(copy, keep_loops=False)
+    return cached.outputs
+
+
 def cache_write(stage: Stage, scope: str) -> tuple[Tensor, ...]:
+    if isinstance(stage.op, ScanOp):
+        return _cache_scan(stage, stage.op, scope)
     op = stage._compute_op("cache_write")
     for axis in stage._mixed_axes():
         stage._refuse(

@@ -113,15 +113,13 @@ class StepReads:
             and all(read[place] == Offsets(place, 0, 0) for read in reads)
         ]
 
-    def live_rows(self, place: int, readers: Iterable[Definition]) -> int | None:
-        """How many rows of state `place` must be stored at once, or None for all of them.
-
-        `readers` are what reads the scan's result.
-        """
-        op, state = self.op, self.op.state_placeholder[place]
+    def live_rows(self, result: Tensor, readers: Iterable[Definition]) -> int | None:
+        """How many rows of a `result` of the scan must be stored at once, or None for all."""
+        op, place = self.op, result.value_index
+        state = op.state_placeholder[place]
         total, given = (to_index(each[place].shape[0]) for each in (op.update, op.init))
         back = self.reads[state][0] if state in self.reads else Offsets(0, 0, 0)
-        last = _last_rows_read(op.outputs[place], readers)
+        last = _last_rows_read(result, readers)
         if back is None or back.dimension != 0 or last is None or not isinstance(given, Const):
             return None
         rows = max(int(given), last, 1)
@@ -175,7 +173,7 @@ def live_rows(schedule: Schedule, op: ScanOp) -> int | None:
     It assumes that no result is a kernel's argument, but for the schedule's outputs.
     """
     scan = schedule[op]
-    if scan.is_output or not isinstance(scan.op, ScanOp):
+    if scan.is_output or scan.op is not op:
         return None
     inside, updates = set(op.state_placeholder), set(op.update)
     cell: list[CellStage] = []
@@ -199,5 +197,5 @@ def live_rows(schedule: Schedule, op: ScanOp) -> int | None:
             turn = len(cell) if is_whole else len(schedule.stages)
             cell.append(CellStage(outputs, stage.op.definition, turn))
     step = StepReads(op, cell)
-    rows = [step.live_rows(place, readers) for place in range(len(op.outputs))]
+    rows = [step.live_rows(result, readers) for result in op.outputs]
     return None if None in rows else max(each or 0 for each in rows)

@@ -14,7 +14,7 @@ from typing import Any, get_args
 from ..ir.errors import user_location
 from ..ir.expr import Const, Expr, IntConst, Var, index_constant
 from ..ir.indexing import to_index
-from ..ir.operation import ComputeOp, PlaceholderOp
+from ..ir.operation import ComputeOp, PlaceholderOp, ScanOp
 from ..ir.operators import as_expr
 from ..ir.statement import LoopKind
 from ..ir.tensor import IterVar, Tensor, spatial_axis
@@ -292,8 +292,12 @@ class Stage(StageState):
 
     @recorded
     def compute_at(self, parent: Stage, scope: IterVar) -> None:
-        """Compute, in each iteration of a loop of `parent`, just what that iteration needs."""
-        self._require_movable("compute_at")
+        """Compute, in each iteration of a loop of `parent`, just what that iteration needs.
+
+        A scan runs all its steps there, for the part of its independent dimensions that is needed.
+        """
+        if self.is_output or not isinstance(self.op, ScanOp):
+            self._require_movable("compute_at")
         self._storage.computed_at = self._site(parent, scope, "compute_at")
         self._storage.inlined = False
 

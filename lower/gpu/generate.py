@@ -91,6 +91,9 @@ class KernelGenerator(Generator):
         self, graph: Graph, arguments: Mapping[Tensor, Storage], sizes: Analyzer, target: Target
     ):
         for node in graph.nodes:
+            if _is_scan(node) and node.parent is not None:
+                reason = "on a GPU the host runs a scan's steps"
+                node.refuse("be attached", reason, "use compute_root", node.location)
             node.host, node.shared = None, 0  # stages that share loops are still two launches
             if node.is_copy or (node.stage._storage.inlined and not bindings(node)):
                 _schedule_copy(node)
@@ -280,9 +283,8 @@ class KernelGenerator(Generator):
         if (nest := self.thread_nests.get(node)) is None:
             return writer.outline(writer.guards.at, NOTHING)
         if node.scan is not None and node.parent is not node.scan:
-            time, stored = self.nests[node.scan], (self.storages[x] for x in node.scan.outputs)
-            states = {each.buffer for each in stored if each.layout is None}
-            writer.step = states, time.values[time.domain[0].var]
+            time, op = self.nests[node.scan], self.scans[node.scan].op
+            writer.step = set(op.state_placeholder), time.values[time.domain[0].var]
         if not nest.is_tiled:
             return direct_outline(writer)
 

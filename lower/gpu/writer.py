@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from ...ir.buffer import Buffer
-from ...ir.expr import TRUE, ZERO, Call, Checked, Expr, Load, Var
+from ...ir.expr import ONE, TRUE, ZERO, Call, Checked, Expr, Load, TensorLoad, Var
 from ...ir.operators import all_of, select, zero
 from ...ir.statement import Bind, If, Statement, block
 from ...ir.tensor import Tensor
@@ -28,26 +28,30 @@ class ThreadWriter(Writer):
         """Every element of the `filled` buffers is written before they are read."""
         super().__init__(guards, storages)
         self.filled = filled
-        # In a scan's step: the buffers of its states, and the row that it computes.
-        self.step: tuple[Collection[Buffer], Expr] | None = None
+        # In a scan's step: its states, and the row that it computes.
+        self.step: tuple[Collection[Tensor], Expr] | None = None
 
     def resolve(
         self, exprs: Sequence[Expr], values: Mapping[Var, Expr] | None = None
     ) -> list[Expr]:
-        """A box may hold elements that nothing needs. In a scan, those read no unfinished row."""
-        resolved = super().resolve(exprs, values)
+        """A box may hold elements that nothing needs. In a scan, those read no row that is
+        unfinished, or whose place in a ring is being overwritten."""
         if self.step is None:
-            return resolved
-        states, step = self.step
+            return super().resolve(exprs, values)
+        (states, step), resolve = self.step, super().resolve
 
         def visit(node: Expr, operands: Sequence[Expr]) -> Expr:
             read = rebuild(node, operands)
-            if not isinstance(node, Load) or node.buffer not in states:
+            if not isinstance(node, TensorLoad) or node.tensor not in states:
                 return read
-            is_finished = self.guards.contexts[-1].simplify(operands[0] < step)
-            return select(is_finished, read, zero(node.dtype), "if_then_else")
+            rows, (row,) = self.storages[node.tensor].spans[0], resolve(operands[:1], values)
+            limits = [row < step]
+            if rows.folded and rows.size is not ONE:
+                limits.append(row > step - rows.size)
+            is_live = self.guards.contexts[-1].simplify(all_of(limits))
+            return select(is_live, read, zero(node.dtype), "if_then_else")
 
-        return transform(resolved, visit, lambda node: node.reads_memory)
+        return resolve(transform(exprs, visit, lambda node: node.reads_memory), values)
 
     def update(self, targets: Sequence[Element], values: Mapping[Var, Expr]) -> Statement:
         nest, definition = self.nest, self.nest.definition

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from ...ir.arith.analyzer import Analyzer
-from ...ir.arith.interval import Interval
+from ...ir.arith.interval import Interval, union
 from ...ir.buffer import Buffer
 from ...ir.expr import ONE, TRUE, Expr, Var
 from ...ir.indexing import to_index
@@ -24,6 +24,7 @@ from .nest import Nest
 from .placement import Place, enclosing, is_inside, locate
 from .prefetches import prefetch_box, prefetch_share
 from .regions import box_of, check_read_levels, is_read_early, read_region
+from .scan_storage import ScanStorage
 from .sliding import slide
 from .spans import Span, fit_span, whole_span, within_tensor
 from .statements import Writer, direct_outline, fill_padding
@@ -40,6 +41,7 @@ class Generator:
         self.arguments, self.storages = arguments, dict(arguments)
         self.nests: dict[Node, Nest] = {}
         self.guards: dict[Node, Guards] = {}
+        self.scans: dict[Node, ScanStorage] = {}
         self.depths: dict[Node | None, list[int]] = {None: [0]}
         self.partials: dict[Node, list[Storage]] = defaultdict(list)
         self.buffers: dict[Place, list[Buffer]] = defaultdict(list)
@@ -67,9 +69,16 @@ class Generator:
         shape = [to_index(extent) for extent in node.outputs[0].shape]
         spans: Sequence[Span] = [whole_span(extent) for extent in shape]
         outside, home = self.sizes, self._home(node)
+        if isinstance(node.stage.op, ScanOp):
+            self.scans[node] = ScanStorage(node)
         if node.parent is not None:
             outside = self.guards[node.parent].contexts[node.level]
-            spans, home = self._attached_spans(node, node.parent, spans, home)
+            if node in self.scans:
+                self.scans[node].box = self._scan_box(node, node.parent, spans)
+            elif node.starts is not None:
+                spans = self.scans[node.starts].cut(spans)
+            else:
+                spans, home = self._attached_spans(node, node.parent, spans, home)
         if node.definition is not None:
             shared = self.shared_variables.get(node.host or node, [])[: node.shared or None]
             own = spans if isinstance(node.stage.op, ComputeOp) else ()
@@ -95,8 +104,31 @@ class Generator:
             depths.append(depth)
         if depth > MAXIMUM_DEPTH:
             reason = f"they would nest more than {MAXIMUM_DEPTH} deep"
-            location = node.site.location if node.site else node.stage.origin_op.location
-            node.refuse("have these loops", reason, "fuse loops, or attach further out", location)
+            node.refuse(
+                "have these loops", reason, "fuse loops, or attach further out", node.location
+            )
+
+    def _scan_box(self, scan: Node, parent: Node, whole: Sequence[Span]) -> dict[int, Span]:
+        """What an attached scan's readers need along its independent dimensions."""
+        check_read_levels(scan, self.nests[parent])
+        analyzer, level = self.guards[parent].contexts[scan.level], scan.level
+        regions = [
+            read_region({result}, scan.consumers, parent, level, self.nests, analyzer)
+            for result in scan.outputs
+        ]
+        places = self.scans[scan].step.independent_dimensions()
+        spans = [
+            fit_span(
+                union([region[place] for region in regions if region], analyzer),
+                whole[place].count,
+                analyzer,
+                self.loop_variables,
+            )
+            for place in places
+        ]
+        spans = within_tensor(spans, [whole[place] for place in places], analyzer)
+        pairs = zip(places, spans, strict=True)
+        return {place: span for place, span in pairs if not span.is_whole(whole[place].count)}
 
     def _attached_spans(
         self, node: Node, parent: Node, whole: Sequence[Span], home: Place
@@ -121,14 +153,15 @@ class Generator:
                 if bound is None or not analyzer.can_prove(bound.equal(step)):
                     reason = "another stage reads a row of it other than the current one"
                     node.refuse("be a scan's update", reason, "read the state placeholder instead")
-            return [Span(step, ONE, ONE, step, ONE), *whole[1:]], home
+            return [Span(step, ONE, ONE, step, ONE), *self.scans[parent].cut(whole)[1:]], home
         if self.any_slides:
             self.windows[node] = fit(region(self.windows))
             if self._slides(node, parent):
                 outside_loop = (parent, node.level - 1)
                 spans = slide(self.windows[node], self.guards[parent], node.level)
                 return spans, outside_loop if home == (parent, node.level) else home
-        return within_tensor(fit(region(None)), whole, analyzer), home
+        spans = within_tensor(fit(region(None)), whole, analyzer)
+        return spans if node.scan is None else self.scans[node.scan].confine(node, spans), home
 
     def _swept_nests(self) -> Mapping[Node, Nest]:
         return self.nests
@@ -179,11 +212,14 @@ class Generator:
             return storage
 
         for tensor in reversed(node.outputs):
-            if tensor not in self.storages:
-                # Only the outputs of an extern may differ in shape.
-                whole = [whole_span(to_index(extent)) for extent in tensor.shape]
-                is_compute = isinstance(node.stage.op, ComputeOp)
-                self.storages[tensor] = scratch(tensor.name, tensor, spans if is_compute else whole)
+            if tensor in self.storages:
+                continue
+            own = spans
+            if node in self.scans:
+                own = self.scans[node].stored(tensor)
+            elif not isinstance(node.stage.op, ComputeOp):  # its outputs may differ in shape
+                own = [whole_span(to_index(extent)) for extent in tensor.shape]
+            self.storages[tensor] = scratch(tensor.name, tensor, own)
         if isinstance(op := node.stage.op, ScanOp):
             for result, *parts in zip(
                 node.outputs, op.init, op.update, op.state_placeholder, strict=True

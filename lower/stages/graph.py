@@ -46,6 +46,8 @@ class Node:
     parent: Node | None = None
     level: int = 0
     scan: Node | None = None  # the scan whose step it is a part of
+    cell: list[Node] = field(default_factory=list)  # a scan's step, producers first
+    starts: Node | None = None  # the scan whose init it is
     host: Node | None = None  # the node whose first `shared` loops it runs in
     shared: int = 0
     is_copy: bool = False  # added to fill an argument, so nobody has scheduled it
@@ -55,6 +57,11 @@ class Node:
     @property
     def name(self) -> str:
         return self.stage.origin_op.name
+
+    @property
+    def location(self) -> Location | None:
+        """The user's line that attached it, or else the one that defined it."""
+        return self.site.location if self.site else self.stage.origin_op.location
 
     def inputs(self) -> list[Tensor]:
         if self.definition is None or isinstance(self.stage.op, ScanOp):
@@ -153,9 +160,8 @@ def build_graph(
         if isinstance(op, ScanOp):
             definition = _scan_definition(op)
         elif isinstance(op, ComputeOp | ScatterOp):
-            if origin is not op:
+            if origin is not op and isinstance(origin, ComputeOp | ScatterOp):
                 # Faults are reported against what the user wrote.
-                assert isinstance(origin, ComputeOp | ScatterOp)
                 _checked(origin, graph, stretched, check_bounds)
             definition = _checked(op, graph, stretched, check_bounds)
             if stage._storage.inlined and origin not in stored:
@@ -163,7 +169,7 @@ def build_graph(
                 if not any(tensor in arguments for tensor in origin.outputs):
                     continue
             definition = _inlined(stage, definition, inliner)
-        movable = isinstance(op, ComputeOp) and not stage._storage.inlined
+        movable = isinstance(op, ComputeOp | ScanOp) and not stage._storage.inlined
         site = _site(stage) if movable else None
         graph.nodes.append(Node(stage, stage, origin.outputs, definition, site))
     return graph

@@ -138,6 +138,8 @@ def _exact_guards(nest: Nest) -> Iterator[Guard]:
             if span.count is not span.extent:
                 limits.append(position < span.count)
             found += [(condition, each.axis, None) for condition in limits]
+        if place < len(nest.spans) and (ends := nest.spans[place].limits) is not None:
+            found += [(value >= ends[0], each.axis, None), (value < ends[1], each.axis, None)]
         if each in nest.relaxed:
             found.append((position < each.extent, each.axis, None))
         for condition, axis, split in found:

@@ -5,6 +5,7 @@ Guarantees that every reader of an attached node runs inside the loop that it is
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
 from ...ir.operation import ComputeOp, ScanOp, topological_order
@@ -47,11 +48,17 @@ def place_nodes(graph: Graph, wanted: Collection[Tensor]) -> None:
     for node in graph.nodes:
         if node.site is not None:
             node.parent, node.level = locate(node, node.site, "compute_at", nodes)
-    for node in graph.nodes:
-        if isinstance(node.stage.op, ScanOp):
-            _place_cell(node, node.stage.op, graph, wanted)
-    # Readers first: then the walk up from a reader is known to end.
     order = {node: place for place, node in enumerate(graph.nodes)}
+    scans = [node for node in graph.nodes if isinstance(node.stage.op, ScanOp)]
+    readers: dict[Tensor, list[Node]] = defaultdict(list)
+    for node in graph.nodes if scans else ():
+        for tensor in node.inputs():
+            readers[tensor].append(node)
+    for scan in scans:
+        _place_inits(scan)
+        scan.cell = sorted(_find_cell(scan, readers), key=order.__getitem__)
+        _place_cell(scan, wanted)
+    # Readers first: then the walk up from a reader is known to end.
     for node in reversed(graph.nodes):
         if node.parent is not None:
             _check_readers(node, node.parent, order)
@@ -60,12 +67,15 @@ def place_nodes(graph: Graph, wanted: Collection[Tensor]) -> None:
         _join(node, nodes)
     if companions:
         _order_companions(graph, companions)
+        order = {node: place for place, node in enumerate(graph.nodes)}
+        for scan in scans:
+            scan.cell.sort(key=order.__getitem__)
 
 
 def _check_readers(node: Node, parent: Node, order: Mapping[Node, int]) -> None:
     axis = parent.stage.leaf_iter_vars[node.level - 1]
     action = f"be computed at axis {axis.name!r} of {parent.name!r}"
-    location = node.site.location if node.site else node.stage.origin_op.location
+    location = node.location
     if order[parent] < order[node]:
         reason = f"{parent.name!r} does not read it"
         node.refuse(action, reason, "attach a producer to its reader", location)
@@ -82,36 +92,54 @@ def _check_readers(node: Node, parent: Node, order: Mapping[Node, int]) -> None:
             node.refuse(action, reason, "use compute_root", location)
 
 
-def _place_cell(scan: Node, op: ScanOp, graph: Graph, wanted: Collection[Tensor]) -> None:
-    """Put all that reads the state inside the innermost loop over time."""
-    states, updates, inits = set(op.state_placeholder), set(op.update), set(op.init)
-    innermost = len(scan.stage.leaf_iter_vars)
-    for node in graph.nodes:
-        location = node.site.location if node.site else node.stage.origin_op.location
-        if inits.intersection(node.outputs):
-            scans = [each for each in node.consumers if isinstance(each.stage.op, ScanOp)]
-            if node.site is not None or len(scans) > 1:
-                reason = "it is computed whole, straight into one scan's result"
-                node.refuse("be attached or shared as an init", reason, "copy it", location)
-        is_update = bool(updates.intersection(node.outputs))
-        reads_state = any(each.scan is scan for each in node.producers) or states.intersection(
-            node.inputs()
-        )
-        if node is scan or not (is_update or reads_state):
-            continue
-        action = f"run in a step of the scan {scan.name!r}"
+def _place_inits(scan: Node) -> None:
+    """An init is computed straight into the scan's result, just before the first step."""
+    assert isinstance(scan.stage.op, ScanOp)
+    inits = set(scan.stage.op.init)
+    for node in (each for each in scan.producers if inits.intersection(each.outputs)):
+        if node.site is not None or node.starts is not None:
+            reason = "it is computed straight into one scan's result, wherever that scan is"
+            node.refuse("be attached or shared as an init", reason, "copy it", node.location)
+        others = [each for each in node.consumers if each is not scan]
+        if scan.parent is not None and others:
+            reason = f"{others[0].name!r} reads its init {node.name!r}, which would be cut with it"
+            scan.refuse("be attached", reason, "give the scan a copy as its init", scan.location)
+        node.starts, node.parent, node.level = scan, scan.parent, scan.level
+
+
+def _find_cell(scan: Node, readers: Mapping[Tensor, list[Node]]) -> set[Node]:
+    """The updates, and all that reads them or the state."""
+    assert isinstance(scan.stage.op, ScanOp)
+    updates = set(scan.stage.op.update)
+    waiting = [each for each in scan.producers if updates.intersection(each.outputs)]
+    waiting += [x for state in scan.stage.op.state_placeholder for x in readers.get(state, ())]
+    cell = set()
+    while waiting:
+        if (node := waiting.pop()) is not scan and node not in cell:
+            cell.add(node)
+            waiting += node.consumers
+    return cell
+
+
+def _place_cell(scan: Node, wanted: Collection[Tensor]) -> None:
+    """Put the cell inside the innermost loop over time."""
+    assert isinstance(scan.stage.op, ScanOp)
+    updates, cell = set(scan.stage.op.update), set(scan.cell)
+    innermost, action = len(scan.stage.leaf_iter_vars), f"run in a step of the scan {scan.name!r}"
+    for node in scan.cell:
         if not isinstance(node.stage.op, ComputeOp) or node.scan is not None:
             reason = "only a compute can, and only in one scan"
-            node.refuse(action, reason, "write the step with te.compute", location)
+            node.refuse(action, reason, "write the step with te.compute", node.location)
         if any(tensor in wanted for tensor in node.outputs):
             reason = "it is an argument, but exists only a row at a time"
-            node.refuse(action, reason, "pass the scan's result instead", location)
+            node.refuse(action, reason, "pass the scan's result instead", node.location)
         node.scan = scan
         if node.parent is None:
             node.parent, node.level = scan, innermost
-        elif node.level != innermost if node.parent is scan else is_update:
+        is_inner = node.parent in cell and updates.isdisjoint(node.outputs)
+        if not is_inner and (node.parent, node.level) != (scan, innermost):
             reason = "it is attached where it would not run once for each step"
-            node.refuse(action, reason, "use compute_root", location)
+            node.refuse(action, reason, "use compute_root", node.location)
 
 
 def _join(node: Node, nodes: Mapping[Stage, Node]) -> None:

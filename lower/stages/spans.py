@@ -23,7 +23,8 @@ class Span:
 
     Loops are laid out for `extent`, which is at least `count` and a constant where possible.
     Element i is stored at i - `base`, or at i % `size` if the span is folded. `size` does not
-    depend on any loop, so the storage may be allocated at any level.
+    depend on any loop, so the storage may be allocated at any level. With `limits`, only the
+    elements in range(*limits) are computed.
     """
 
     origin: Expr
@@ -32,9 +33,16 @@ class Span:
     base: Expr
     size: Expr
     folded: bool = False
+    limits: tuple[Expr, Expr] | None = None
 
     def is_whole(self, shape: Expr) -> bool:
         return self.origin is ZERO and self.count is shape and self.extent is shape
+
+    def position(self, index: Expr) -> Expr:
+        """Where an element is stored."""
+        if not self.folded:
+            return index - self.base
+        return ZERO if self.size is ONE else index % self.size
 
 
 def whole_span(shape: Expr) -> Span:

@@ -71,10 +71,7 @@ class Storage:
         self.buffer.strides = tuple(strides)
 
     def element(self, indices: Sequence[Expr]) -> Element:
-        local = [
-            index % span.size if span.folded else index - span.base
-            for index, span in zip(indices, self.spans, strict=True)
-        ]
+        local = [span.position(index) for index, span in zip(indices, self.spans, strict=True)]
         if (layout := self.layout) is not None:
             roots = dict(zip(layout.roots, local, strict=True))
             positions = decompose_positions(layout.relations, self.extents, roots)

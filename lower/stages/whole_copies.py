@@ -21,7 +21,7 @@ from .graph import Graph, Node
 
 def _is_covered(node: Node, graph: Graph) -> bool:
     """Whether one serial reader asks for every element of the node in turn."""
-    if len(node.consumers) != 1 or node.stage._storage.slides:
+    if len(node.consumers) != 1 or node.stage._storage.slides or isinstance(node.stage.op, ScanOp):
         return False
     (reader,) = node.consumers
     if reader.site is not None or reader.definition is None or reader.definition.reducer:
@@ -55,6 +55,10 @@ def _copy(node: Node, copies: Mapping[Tensor, Tensor]) -> Node:
         return rebuild(expr, operands)
 
     assert node.definition is not None
+    if isinstance(node.stage.op, ScanOp):
+        reason = "all of it is needed, for an argument of the kernel"
+        remedy = "attach a copy of the scan made by s.cache_write, or use compute_root"
+        node.refuse("be attached", reason, remedy, node.location)
     definition = node.definition.map(lambda exprs: transform(exprs, visit))
     stage = Stage(Schedule([]), node.stage.op)
     stage._storage.layout = node.stage._storage.layout

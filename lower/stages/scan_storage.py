@@ -1,0 +1,88 @@
+"""The part of its states that a scan computes, and the rows of them that it stores.
+
+Guarantees that no stage of the step reads a state outside that part, and that a row in a ring is
+overwritten only after its last read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ...ir.definition import Definition
+from ...ir.expr import index_constant
+from ...ir.indexing import to_index
+from ...ir.operation import ScanOp
+from ...ir.tensor import Tensor
+from ...schedule.relations import Split
+from ...schedule.scans import CellStage, StepReads
+from .graph import Node
+from .spans import Span, whole_span
+
+
+def _all_reads(node: Node) -> Definition:
+    assert node.definition is not None
+    extra = node.epilogue.values if node.epilogue else ()
+    return replace(node.definition, values=(*node.definition.values, *extra))
+
+
+def _cell_stages(scan: Node) -> list[CellStage]:
+    # Stages that share loops run when the last of them would.
+    turns = {node.host or node: turn for turn, node in enumerate(scan.cell)}
+    stages = []
+    for node in scan.cell:
+        outermost = node
+        while outermost.parent is not scan:
+            assert outermost.parent is not None
+            outermost = outermost.parent
+        repeats = any(isinstance(x, Split) and x.tail == "shift" for x in node.stage.relations)
+        turn = turns[outermost.host or outermost]
+        stages.append(CellStage(node.outputs, _all_reads(node), turn, repeats))
+    return stages
+
+
+class ScanStorage:
+    def __init__(self, scan: Node):
+        assert isinstance(scan.stage.op, ScanOp)
+        self.scan, self.op = scan, scan.stage.op
+        self.step = StepReads(self.op, _cell_stages(scan))
+        # What an attached scan computes along each dimension that it does not compute whole.
+        self.box: Mapping[int, Span] = {}
+
+    def cut(self, whole: Sequence[Span]) -> list[Span]:
+        """The part of a state, an init or an update that is computed."""
+        return [self.box.get(place, span) for place, span in enumerate(whole)]
+
+    def confine(self, node: Node, spans: Sequence[Span]) -> list[Span]:
+        """The spans of another stage of the step, limited to what the scan's box needs.
+
+        Its own box may be larger, as at the ragged end of a split, and would then read the
+        state where it is not stored.
+        """
+        confined = []
+        for span, offsets in zip(spans, self.step.needs[node.outputs[0]], strict=True):
+            if offsets is not None and offsets.dimension in self.box:
+                box = self.box[offsets.dimension]
+                limits = box.origin + offsets.low, box.origin + box.count + offsets.high
+                span = replace(span, limits=limits)
+            confined.append(span)
+        return confined
+
+    def stored(self, result: Tensor) -> list[Span]:
+        """The scratch storage of a result that is not an argument."""
+        spans = self.cut([whole_span(to_index(extent)) for extent in result.shape])
+        if (rows := self._live_rows(result)) is not None:
+            spans[0] = replace(spans[0], size=index_constant(rows), folded=True)
+        return spans
+
+    def _live_rows(self, result: Tensor) -> int | None:
+        scan, place = self.scan, result.value_index
+        init = next(x for x in scan.producers if self.op.init[place] in set(x.outputs))
+        readers = [x for x in scan.consumers if result in set(x.inputs())]
+        # An init is read where it lies in the state, and an intrinsic needs rows at a fixed stride.
+        if init.consumers != [scan] or any(
+            node.definition is None or node.stage._loops.tensorization is not None
+            for node in (init, *scan.cell, *readers)
+        ):
+            return None
+        return self.step.live_rows(result, map(_all_reads, readers))
