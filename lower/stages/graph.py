@@ -50,6 +50,7 @@ class Node:
     starts: Node | None = None  # the scan whose init it is
     host: Node | None = None  # the node whose first `shared` loops it runs in
     shared: int = 0
+    turn: int = 0  # the nodes of one place run in this order
     is_copy: bool = False  # added to fill an argument, so nobody has scheduled it
     producers: list[Node] = field(default_factory=list)
     consumers: list[Node] = field(default_factory=list)

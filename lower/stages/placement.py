@@ -67,9 +67,10 @@ def place_nodes(graph: Graph, wanted: Collection[Tensor]) -> None:
         _join(node, nodes)
     if companions:
         _order_companions(graph, companions)
-        order = {node: place for place, node in enumerate(graph.nodes)}
-        for scan in scans:
-            scan.cell.sort(key=order.__getitem__)
+    # Stages that share loops run when the last of them would.
+    turns = {node.host or node: turn for turn, node in enumerate(graph.nodes)}
+    for node in graph.nodes:
+        node.turn = turns[node.host or node]
 
 
 def _check_readers(node: Node, parent: Node, order: Mapping[Node, int]) -> None:

@@ -27,8 +27,6 @@ def _all_reads(node: Node) -> Definition:
 
 
 def _cell_stages(scan: Node) -> list[CellStage]:
-    # Stages that share loops run when the last of them would.
-    turns = {node.host or node: turn for turn, node in enumerate(scan.cell)}
     stages = []
     for node in scan.cell:
         outermost = node
@@ -36,8 +34,7 @@ def _cell_stages(scan: Node) -> list[CellStage]:
             assert outermost.parent is not None
             outermost = outermost.parent
         repeats = any(isinstance(x, Split) and x.tail == "shift" for x in node.stage.relations)
-        turn = turns[outermost.host or outermost]
-        stages.append(CellStage(node.outputs, _all_reads(node), turn, repeats))
+        stages.append(CellStage(node.outputs, _all_reads(node), outermost.turn, repeats))
     return stages
 
 

@@ -311,6 +311,59 @@ class Computation(Tensors):
         script.run(f"{name} = te.scan({init.name}, {update.name}, {state.name}, name={name!r})")
         return [Tensor(name, source.shape, dtype, float("inf") if dtype in EXACT else 1)]
 
+    def recurrence(self, source):
+        """States that read each other, mostly column by column, and a reader of some rows."""
+        if not source.shape or source.shape[0].value < 3:
+            return self.elementwise(source)
+        script, dtype, axes = self.script, source.dtype, named(source.shape)
+        rest, lag, shape = axes[1:], script.pick([1, 1, 1, 2]), shape_text(source.shape)
+        coupled = [axis for axis in rest if script.chance(0.25)]
+
+        def read(tensor, row):
+            place = [
+                self.index(x.extent, rest) if x in coupled and script.chance(0.5) else x.text
+                for x in rest
+            ]
+            return self.load(tensor, [row, *place], dtype)
+
+        def step_value(state):
+            value = self.combine(read(state, f"i - {script.pick([1, lag])}"), start, dtype)
+            for other in [*states, *made]:
+                if script.chance(0.35):
+                    row = "i - 1" if other in states else "i"
+                    value = self.combine(value, read(other, row), dtype)
+            return value.text
+
+        start, states, inits, updates, made = self.load(source, texts(axes), dtype), [], [], [], []
+        for _ in range(script.pick([1, 1, 2, 3])):
+            states.append(Tensor(script.name("S"), source.shape, dtype, EXACT.get(dtype, 1)))
+            name = states[-1].name
+            script.run(f"{name} = te.placeholder({shape}, {dtype!r}, {name!r})")
+            inits += self.compute([Axis("i", Extent.of(lag)), *rest], start.text, [(dtype, 1)])
+        results = [(dtype, states[0].magnitude)]
+        if len(states) > 1 and script.chance(0.3):
+            values = ", ".join(map(step_value, states))
+            updates = self.compute(axes, f"({values})", results * len(states))
+        for state in states[len(updates) :]:
+            value = step_value(state)
+            if script.chance(0.4):
+                (between,) = self.compute(axes, value, results)
+                value = self.combine(read(between, "i"), read(state, "i - 1"), dtype).text
+            updates += self.compute(axes, value, results)
+            made.append(updates[-1])
+        parts = ", ".join(listed([x.name for x in each]) for each in (inits, updates, states))
+        names = [script.name("T") for _ in states]
+        script.run(f"{', '.join(names)} = te.scan({parts}, name={names[0]!r})")
+        magnitude = float("inf") if dtype in EXACT else 1
+        scanned = [Tensor(name, source.shape, dtype, magnitude) for name in names]
+        if script.chance(0.3):
+            return scanned
+        end, value = source.shape[0].text, None
+        for tensor in scanned:
+            last = read(tensor, f"{end} - {script.pick([1, 1, 1, 2])}")
+            value = last if value is None else self.combine(value, last, dtype)
+        return self.compute(rest, value.text, [(dtype, value.magnitude)])
+
     def scatter(self, source):
         script, dtype, axes = self.script, source.dtype, named(source.shape)
         bins = self.extent(9)
@@ -353,7 +406,8 @@ KINDS = {
     Computation.product: 1.5,
     Computation.triangle: 1.5,
     Computation.siblings: 1,
-    Computation.scan: 1,
+    Computation.scan: 0.7,
+    Computation.recurrence: 1.3,
     Computation.scatter: 0.8,
     Computation.extern: 0.4,
 }

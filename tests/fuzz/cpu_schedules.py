@@ -14,7 +14,7 @@ LONGEST_UNROLLED = 5
 class CpuScheduler(Scheduler):
     def __init__(self, script, arguments):
         super().__init__(script, arguments)
-        self.companions, self.epilogues, self.tiles = set(), {}, {}
+        self.companions, self.partners, self.epilogues, self.tiles = set(), {}, {}, {}
 
     def shape(self, stage):
         is_fresh = len(stage.op.reduce_axis) == 1 and not stage.relations
@@ -28,6 +28,15 @@ class CpuScheduler(Scheduler):
         intrinsic = f"product_intrinsic(*{sizes}, {str(stage.op.output(0).dtype)!r})"
         self.apply(stage, "tensorize", rows, intrinsic)
         self.tensorized[stage] = 3
+
+    def may_attach_scans(self):
+        return True
+
+    def place_scan(self, stage):
+        is_scratch = not stage.is_output and stage not in self.arguments
+        if self.chance(0.7) and self.allowed(is_scratch and self.may_attach_scans()):
+            self.attach(stage)
+        super().place_scan(stage)
 
     def annotate(self, stage):
         leaves = stage.leaf_iter_vars
@@ -119,19 +128,27 @@ class CpuScheduler(Scheduler):
             if copy not in before:
                 self.script.assign("P", f"s.stages[{self.s.stages.index(copy)}].op.output(0)")
                 self.finished.add(copy)
+                self.cells.update([copy] * (stage in self.cells))
                 if at is not None:
                     depth = stage.leaf_iter_vars.index(self.script.values[at]) + 1
                     self.places[copy] = stage, depth
 
     def needs(self, reader, stage):
-        return any(x is reader or self.needs(reader, x) for x in self.readers(stage))
+        """Whether `reader` must run after `stage`, also for the loops that other stages share."""
+        waiting, later = [stage], set()
+        while waiting:
+            found = {y for x in self.readers(waiting.pop()) for y in (x, self.partners.get(x, x))}
+            waiting += found - later
+            later |= found
+        return reader in later
 
     def share_loops(self, stage):
         for host in self.s.stages:
             if host is stage or host not in self.finished or host in self.inlined:
                 continue
             is_beside = self.places.get(host) == self.places.get(stage) and is_compute(host)
-            is_free = (self.companions | self.cells).isdisjoint((host, stage))
+            unplaced = self.cells - self.places.keys()
+            is_free = (self.companions | unplaced).isdisjoint((host, stage))
             is_independent = not (self.needs(host, stage) or self.needs(stage, host))
             is_free = is_free and host not in self.tensorized and has_fixed_bounds(host)
             if not self.allowed(is_beside and is_free and is_independent):
@@ -148,6 +165,7 @@ class CpuScheduler(Scheduler):
             if depth and self.chance(0.5):
                 self.apply(stage, "compute_with", *self.site((host, self.pick(range(depth)) + 1)))
                 self.companions.update((host, stage))
+                self.partners |= {host: stage, stage: host}
                 return
 
     def schedule(self, stage):

@@ -25,6 +25,9 @@ class GpuScheduler(CpuScheduler):
     def shape(self, stage):
         self.shape_loops(stage, self.pick({0: 1, 1: 3, 2: 3, 3: 3, 4: 2}))
 
+    def may_attach_scans(self):
+        return False
+
     def sites(self, stage):
         """A thread's memory has a fixed size, and all threads must reach what they share."""
         if not self.allowed(is_static(stage)):

@@ -159,9 +159,13 @@ class Scheduler:
 
     def add_stages(self, stage):
         count, name = stage.op.num_outputs, self.tensor(stage)
-        if not is_compute(stage):
+        if isinstance(stage.op, te.ScanOp) and self.option("cache_write", 0.3 * stage.is_output):
+            outputs = ", ".join(map(self.name, stage.origin_op.outputs))
+            call = f"s.cache_write({outputs if count == 1 else f'[{outputs}]'}, 'local')"
+            self.step(call, count, "W")
+        elif not is_compute(stage):
             return
-        if (
+        elif (
             stage.op.reduce_axis
             and self.option("rfactor", 0.15)
             and self.allowed(has_fixed_bounds(stage))
@@ -272,6 +276,8 @@ class Scheduler:
         if not readers or any(isinstance(x.op, te.ExternOp | te.ScanOp) for x in readers):
             return []
         sites = [x for x in self.around(readers[0]) if all(x in self.around(y) for y in readers)]
+        if stage in self.cells:
+            sites = [x for x in sites if self.allowed(x[0] in self.cells)]
         return [site for site in sites if self.allowed(not self.is_read_early(stage, *site))]
 
     def is_read_early(self, stage, parent, depth):
@@ -287,7 +293,8 @@ class Scheduler:
         if not (sites := self.sites(stage)):
             return
         site = self.pick(sites)
-        if self.chance(0.05) and not stage.is_output and stage.op.input_tensors:
+        may_group = is_compute(stage) and not stage.is_output and stage.op.input_tensors
+        if self.chance(0.05) and may_group:
             group = self.group(stage)
             done = self.step(f"{group}.compute_at({', '.join(self.site(site))})")
         else:
@@ -299,7 +306,8 @@ class Scheduler:
             return
         if all(outer is not stage for outer, _ in self.around(site[0])):
             self.places[stage] = site
-        self.keep(stage, site)
+        if is_compute(stage):
+            self.keep(stage, site)
 
     def group(self, stage):
         inputs = ", ".join(map(self.name, stage.op.input_tensors))
@@ -348,7 +356,21 @@ class Scheduler:
         self.shape(stage)
         if movable and self.chance(0.75):
             self.attach(stage)
+        if isinstance(stage.op, te.ScanOp):
+            self.place_scan(stage)
+        elif stage in self.cells and stage not in self.places and not self.reckless:
+            outer = [site for x in self.readers(stage) for site in self.around(x, own=False)]
+            steps = [site for site in outer if isinstance(site[0].op, te.ScanOp)]
+            self.places.update((stage, site) for site in steps[-1:])
         self.annotate(stage)
+
+    def place_scan(self, stage):
+        """Note where its inits and its updates run."""
+        if self.reckless:
+            return  # it may be attached inside them
+        self.places.update((self.s[x], (stage, len(stage.leaf_iter_vars))) for x in stage.op.update)
+        if stage in self.places:
+            self.places.update((self.s[x], self.places[stage]) for x in stage.op.init)
 
     def draw(self):
         self.rewrite_domains()
