@@ -21,7 +21,7 @@ from ..runtime.pytorch import note_written as note_written
 
 Shape = tuple[int, ...]
 
-# Aligning an array costs about a microsecond, which a kernel this small would not win back.
+# Smaller results are not aligned: that costs about a microsecond, more than it saves.
 _LEAST_ALIGNED_BYTES = 1 << 14
 
 
@@ -29,8 +29,8 @@ def _inner(array: NDArray) -> Any:
     return np.asarray(array) if array._dtype.scalar is BFLOAT16 else array._data
 
 
-# By exact type, ways to a NumPy view that are many times faster than DLPack. One may raise a
-# TypeError or a RuntimeError, and then `view` knows another way or explains.
+# Fast paths to a NumPy view, by exact type. If one raises TypeError or RuntimeError, `view` falls
+# back to DLPack, which is many times slower.
 QUICK_VIEWS: dict[type, Callable[[Any], Any]] = {NDArray: _inner}
 
 

@@ -66,7 +66,7 @@ class DeviceKernel(Kernel):
 def _empty(model: Any, accelerator: Accelerator, shape: tuple[int, ...], dtype: Any) -> Any:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(model, torch.Tensor):
-        # PyTorch reuses its own memory without waiting for the device, as it could not ours.
+        # Results use PyTorch's allocator, which can reuse its blocks without synchronising.
         return model.new_empty(shape, dtype=getattr(torch, dtype.name))
     return DeviceArray.empty(accelerator, shape, dtype)
 

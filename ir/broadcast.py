@@ -59,7 +59,7 @@ def elementwise(name: str, function: Callable[..., Any], operands: Sequence[Any]
     value = function(
         *(broadcast_element(each, axes) if isinstance(each, Tensor) else each for each in operands)
     )
-    # Without dimensions, an operand such as A[i] means that this is part of some other body.
+    # At rank 0, an operand such as A[i] makes the result an expression in another tensor's body.
     is_scalar = not axes and any(
         isinstance(each, Operand) and not isinstance(each, Tensor | Const) for each in operands
     )

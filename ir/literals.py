@@ -62,7 +62,7 @@ def with_readings(narrow: Any, wide: Any) -> Any:
     if narrow is wide or not isinstance(narrow, Operand):
         return narrow
     dtype: DType = narrow.dtype  # type: ignore[attr-defined]
-    # A decision between constants costs nothing, so it is made as Python would make it.
+    # A bool or an integer folded from constants takes the float64 result, as in Python.
     is_decided = isinstance(narrow, Const) and isinstance(wide, Const) and not dtype.is_float
     if is_decided or _float_bits(narrow) == 64:
         return wide

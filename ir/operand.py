@@ -82,7 +82,7 @@ class Operand:
         if (numbers := numpy_calls.known_arguments(function, values, options)) is not None:
             return getattr(function, method)(*numbers, **options)
         name = numpy_calls.operator_for(function, method, options)
-        # Only a tensor can take the others, whichever of them NumPy asked first.
+        # Dispatch to a tensor if there is one, since only its operators broadcast.
         taker = next((each for each in values if hasattr(each, "value_index")), self)
         return taker._operate(name, *values)
 

@@ -53,11 +53,6 @@ def _narrowed(scope: Scope, outer: Scope, box: Mapping[Var, Interval]) -> dict[V
     return ranges
 
 
-def check_scan(op: ScanOp) -> None:
-    """Raise unless step t reads only rows of the state that come before row t."""
-    needed_elements(op)
-
-
 def needed_elements(op: ScanOp) -> dict[Operation, Expr]:
     """Check a scan, and give for each stage of its cell a condition on its axes that holds of
     every element that some step needs."""

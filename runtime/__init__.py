@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from typing import Any
 
 from . import hooks
 from . import nd as ndarray
@@ -21,8 +20,6 @@ __all__ = [
     "EmulatorError",
     "Module",
     "NDArray",
-    "const",
-    "convert",
     "cpu",
     "cuda",
     "device",
@@ -57,21 +54,3 @@ def load_module(path: str | os.PathLike[str], fmt: str = "") -> Module:
     from .loading import load
 
     return load(path)
-
-
-def const(value: Any, dtype: Any = None) -> Any:
-    """A constant expression."""
-    from ..ir import operators
-
-    return operators.as_expr(value) if dtype is None else operators.cast(value, dtype)
-
-
-def convert(value: Any) -> Any:
-    """Numbers as constant expressions, also inside lists, tuples and dicts. The rest is kept."""
-    import numbers
-
-    if isinstance(value, list | tuple):
-        return [convert(item) for item in value]
-    if isinstance(value, dict):
-        return {key: convert(item) for key, item in value.items()}
-    return const(value) if isinstance(value, numbers.Real) else value

@@ -16,9 +16,6 @@ from ..ir.tensor import IterVar
 from ..ir.traverse import post_order
 from .relations import Fuse, Relation, Split, derive_extents
 
-# Marks where a flat buffer would gain a dimension. Memory on the CPU is flat, so it has no effect.
-AXIS_SEPARATOR = "axis_separator"
-
 _MAXIMUM_NODES = 200
 
 

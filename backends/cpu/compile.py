@@ -51,8 +51,6 @@ def _attributes(target: Target) -> str:
 
 
 def _emit(functions: Sequence[Function], target: Target) -> _Program:
-    if target.is_gpu:
-        raise TargetError(f"cannot compile for {target.kind.name} yet", 'use target="llvm"')
     sources = dict.fromkeys(source for function in functions for source in function.imports)
     imports = [read_import(source, target) for source in sources]
     imported = prototypes(imports, target)

@@ -82,7 +82,7 @@ ALIASES: dict[str, str] = {
     **_each("", "compat.tvm.values", "DataType"),
     **_each("", "compat.tvm.values", "metal opencl rocm"),
     **_each("nd.", "compat.tvm.values", "metal opencl rocm"),
-    **_each("runtime.", "compat.tvm.values", "metal opencl rocm"),
+    **_each("runtime.", "compat.tvm.values", "const convert metal opencl rocm"),
     **_each("runtime.module.", "runtime", "enabled load_module"),
     **_each("te.schedule.", "schedule.relations", "Fuse Singleton Split"),
     **_each(
@@ -104,7 +104,7 @@ ALIASES: dict[str, str] = {
     "build_config": "compat.tvm.target:build_config",
     "context": "runtime.device:device",
     "contrib.util": "compat.tvm.contrib.utils",
-    "convert": "runtime:convert",
+    "convert": "compat.tvm.values:convert",
     "expr": "te.tir",
     "ir_builder": "te.ir_builder",
     "make": "te.tir",

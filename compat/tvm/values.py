@@ -1,16 +1,17 @@
-"""TVM's constructors of ranges, dtypes and devices."""
+"""TVM's constructors of constants, ranges, dtypes and devices."""
 
 from __future__ import annotations
 
+import numbers
 from functools import partial
 from typing import Any
 
-from ...ir import tensor
+from ...ir import operators, tensor
 from ...ir.dtype import as_dtype
 from ...runtime.device import device
 from ...te.axes import as_range
 
-__all__ = ["DataType", "Range", "metal", "opencl", "rocm"]
+__all__ = ["DataType", "Range", "const", "convert", "metal", "opencl", "rocm"]
 
 DataType = as_dtype
 
@@ -33,3 +34,17 @@ class Range(metaclass=_RangeKind):
     @staticmethod
     def from_min_extent(min_value: Any, extent: Any) -> tensor.Range:
         return as_range((min_value, min_value + extent), "range")
+
+
+def const(value: Any, dtype: Any = None) -> Any:
+    """A constant expression."""
+    return operators.as_expr(value) if dtype is None else operators.cast(value, dtype)
+
+
+def convert(value: Any) -> Any:
+    """Numbers as constant expressions, also inside lists, tuples and dicts. The rest is kept."""
+    if isinstance(value, list | tuple):
+        return [convert(item) for item in value]
+    if isinstance(value, dict):
+        return {key: convert(item) for key, item in value.items()}
+    return const(value) if isinstance(value, numbers.Real) else value

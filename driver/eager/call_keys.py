@@ -92,7 +92,8 @@ def _add_slice(value: slice, key: list[Any]) -> None:
     describe((value.start, value.stop, value.step), key, [])
 
 
-# By type, what adds a value to a key and gives its parts. Guards cover what an object holds.
+# By type, the function that adds a value to a key and gives its parts.
+# Guards cover what an object holds.
 _adders: dict[type, Callable[..., Any]] = {}
 
 

@@ -79,7 +79,7 @@ def on_arrays(function: Callable[..., Any], options: Options, always: bool) -> C
                 if model is None:
                     model = value
                 elif type(model) is ndarray and not model.ndim and value is not None:
-                    model = value  # a lone number does not decide the kind of the results
+                    model = value  # a 0-d array does not decide the kind of the results
         except Symbolic:
             kind = Tensor
         if kind is Tensor:
@@ -99,7 +99,7 @@ def on_arrays(function: Callable[..., Any], options: Options, always: bool) -> C
             key.append("in place")
         else:
             results = _out_arrays(out, key)
-        # Through its module, since cloudpickle copies the names that this function uses.
+        # Looked up in its module: cloudpickle copies this function's globals, but no ContextVar.
         key += get_num_threads(), targets.current_target_key()
         while True:
             traces = calls.get(whole := tuple(key))

@@ -25,7 +25,7 @@ from ..arrays import Shape
 from ..caches.memory_cache import remember
 from ..compile import compile
 
-# A row of unknown length costs as much as a long one, which many short rows would feel.
+# A loop of symbolic length has a fixed overhead, so many short rows get a constant length.
 _LONGEST_FIXED_ROW = 32
 _FEWEST_ELEMENTS_TO_FIX_ROWS = 1 << 18
 

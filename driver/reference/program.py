@@ -58,7 +58,7 @@ class Program:
 
     def run(self, environment: Environment, points: Mapping[Var, Array]) -> list[Array]:
         values: list[Array] = [None] * len(self._nodes)
-        # For a node, 0 where it is sound and else 1 + the slot of a read that went outside.
+        # For a node, 0 where its value is valid, or else 1 + the slot of an out-of-bounds read.
         faults: dict[int, Array] = {}
         bad_reads: dict[int, list[Array]] = {}
         for slot, node in enumerate(self._nodes):

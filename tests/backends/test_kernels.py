@@ -330,8 +330,6 @@ def test_any_string_names_a_kernel():
         assert result[0] == number
 
 
-def test_gpu_targets_and_unknown_formats_are_refused():
-    with pytest.raises(TargetError, match="cuda"):
-        compile_functions([kernel([])], "cuda")
+def test_unknown_formats_are_refused():
     with pytest.raises(ArgumentError, match="format"):
         source_text([kernel([])], "llvm", "ptx")

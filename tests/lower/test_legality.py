@@ -8,7 +8,7 @@ import pytest
 from tilewright import te
 from tilewright.ir.errors import ExpressionError, ScheduleError
 from tilewright.ir.indexing import normalize_statement
-from tilewright.lower.legality import check_concurrent_loops, check_scan
+from tilewright.lower.legality import check_concurrent_loops, needed_elements
 from tilewright.te import ir_builder
 
 n, m = te.var("n"), te.var("m")
@@ -55,7 +55,7 @@ def history(stop, stage=lambda state: state):
     ],
 )
 def test_scans_that_read_their_past(update):
-    assert check_scan(scan_of(update)) is None
+    needed_elements(scan_of(update))
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_scans_that_read_their_past(update):
 )
 def test_scans_that_read_ahead_are_refused(update):
     with pytest.raises(ExpressionError, match=r"reads row .* of 'state'"):
-        check_scan(scan_of(update))
+        needed_elements(scan_of(update))
 
 
 def check(write, extent=n, kind="parallel"):

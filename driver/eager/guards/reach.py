@@ -10,24 +10,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gc
 import importlib.util
-import operator
 import sys
 import types
-import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
-from contextvars import ContextVar
 from enum import Enum
-from inspect import GEN_CREATED, getgeneratorstate
-from logging import Logger
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from ...arrays import is_array
+from . import libraries
 from .bytecode import COMPARED, IS_NONE, LENGTH, Path, Step
 from .conditions import MISSING, same
 from .libraries import (
@@ -36,7 +31,6 @@ from .libraries import (
     is_native,
     is_reflective,
     is_setting,
-    is_stateless,
     is_trusted,
     is_volatile,
     native_base,
@@ -50,27 +44,9 @@ ATOMS = frozenset((type(None), bool, int, float, complex, str, bytes))
 
 # Checking more than this at each call is slower than tracing again.
 _MOST_CONDITIONS = 5000
-_ONLY_WRITING = frozenset(("append", "appendleft", "extend", "insert", "add", "update", "clear"))
-_ABOUT_FORM = frozenset(("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "dim", "numel"))
-_BESIDE_ELEMENTS = frozenset(("grad", "requires_grad", "is_leaf", "device", "is_cuda"))
 _GIVING_ANY_ATTRIBUTE = frozenset(("__dict__", "__getattribute__", "__getstate__"))
 _OF_DEFINITIONS = frozenset(("__name__", "__qualname__", "__defaults__", "__kwdefaults__"))
-_ABOUT_LEVEL = frozenset(("level", "isEnabledFor", "getEffectiveLevel"))
 _DICTS = (dict, OrderedDict, defaultdict)
-_DICT_VIEWS = (type({0: 0}.keys()), type({0: 0}.values()), type({0: 0}.items()))
-_CACHED_FUNCTION = type(functools.cache(abs))
-# Native classes whose instances never change, and what they hold.
-_HELD: dict[type, Callable[[Any], Iterable[Any]]] = {
-    functools.partial: lambda x: (x.func, x.args, x.keywords),
-    types.MethodType: lambda x: (x.__func__, x.__self__),
-    types.MethodWrapperType: lambda x: [x.__self__],
-    property: lambda x: (x.fget, x.fset),
-    staticmethod: lambda x: [x.__func__],
-    classmethod: lambda x: [x.__func__],
-    frozenset: frozenset.__iter__,
-    operator.methodcaller: gc.get_referents,
-    **dict.fromkeys((slice, types.MappingProxyType, *_DICT_VIEWS), gc.get_referents),
-}
 
 
 def _is_special(name: Any) -> bool:
@@ -81,7 +57,11 @@ def _reads_only_form(value: Any, steps: Steps) -> bool:
     if not (steps and is_array(value) and hasattr(value, "shape") and hasattr(value, "dtype")):
         return False
     first = steps[0]
-    return first is IS_NONE or first is LENGTH or (not first.is_item and first.key in _ABOUT_FORM)
+    return (
+        first is IS_NONE
+        or first is LENGTH
+        or (not first.is_item and first.key in libraries.ABOUT_FORM)
+    )
 
 
 def _own_classes(kind: type) -> list[type]:
@@ -219,7 +199,7 @@ class Reach:
         if kind in _DICTS and len(steps) > 1 and steps[1].is_item and steps[1].is_optional:
             step, steps = steps[1], steps[1:]  # `.get(key)`
         if not step.is_item:
-            if not (kind in (*CONTAINERS, *_DICTS) and step.key in _ONLY_WRITING):
+            if not (kind in (*CONTAINERS, *_DICTS) and step.key in libraries.ONLY_WRITING):
                 self._follow_attribute(value, steps, is_read, True)
         elif kind in _DICTS and type(step.key) in ATOMS:
             self._follow_entry(value, step.key, steps[1:], is_read)
@@ -263,12 +243,10 @@ class Reach:
                 self.state.conditions.add("{}.__dict__ is {}", value, namespaces[0])
 
     def _follow_attribute(self, value: Any, steps: Steps, is_read: bool, is_sure: bool) -> None:
-        """`is_sure` if the code takes the path from this value, and not perhaps from another."""
+        """`is_sure` is false if the path starts at a local variable that only may be `value`."""
         name, rest, kind = steps[0].key, steps[1:], type(value)
         if is_trusted(kind.__module__) and not issubclass(kind, type):
-            if issubclass(kind, Logger) and name in _ABOUT_LEVEL:
-                test = "{}.getEffectiveLevel() == {}"
-                self.state.conditions.add(test, value, value.getEffectiveLevel())
+            libraries.guard_trusted_attribute(value, name, self.state.conditions)
             return self._escape(value)
         if name in _GIVING_ANY_ATTRIBUTE or (
             steps[0] is COMPARED and issubclass(kind, types.SimpleNamespace)
@@ -313,11 +291,10 @@ class Reach:
             found = getattr(value, name, MISSING)
             self.state.conditions.add_value("getattr({}, {}, {})", found, value, name, MISSING)
             self._escape(found)
-        if is_read and name in _BESIDE_ELEMENTS and is_array(value) and hasattr(kind, name):
-            found = getattr(value, name)
-            test = "is" if name == "grad" else "=="
-            self.state.conditions.add(f"{{}}.{name} {test} {{}}", value, found)
-            return self._escape(found)
+        if is_read and (
+            held := libraries.guard_tensor_attribute(value, name, self.state.conditions)
+        ):
+            return self._escape_all(held)
         if issubclass(kind, ModuleType):
             if "__getattr__" in vars(value) and is_volatile(f"{value.__name__}.{name}"):
                 raise Unguardable
@@ -361,7 +338,7 @@ class Reach:
 
     def _open(self, value: Any) -> None:
         kind = type(value)
-        if issubclass(kind, np.number | np.bool_) or value is sys.stdout or value is sys.stderr:
+        if libraries.needs_no_guard(value):
             return
         is_definition = issubclass(kind, type | FunctionType | types.BuiltinFunctionType)
         definition = value if is_definition else kind
@@ -380,12 +357,12 @@ class Reach:
                 self._follow(value.__self__, (Step(value.__name__),), True)
         elif issubclass(kind, type):
             self._open_class(value)
-        elif is_array(value) or kind is np.void:  # a record is a view of its array
+        elif libraries.has_elements(value):
             self._escape_all(self.state.guard_array(value))
             if _own_classes(kind):
                 self._add_object(value)
-        elif package_of(kind.__module__) == "numpy" and not is_native(kind):
-            self._escape(attributes_of(value, native_base(kind)))  # a polynomial's coefficients
+        elif libraries.holds_data(kind):
+            self._escape(attributes_of(value, native_base(kind)))
         elif is_trusted(kind.__module__):
             self._escape_callables((attributes_of(value, native_base(kind)) or {}).values())
         else:
@@ -447,23 +424,12 @@ class Reach:
         if issubclass(base, CONTAINERS):
             self._escape_all(state.guard_items(value))
             self._escape(value.default_factory if base is defaultdict else None)
-        elif issubclass(base, tuple):
-            self._escape_all(tuple.__iter__(value))
-        elif base in _HELD:
-            self._escape_all(_HELD[base](value))
-        elif base is _CACHED_FUNCTION:
+        elif base is libraries.CACHED_FUNCTION:
             self._caches.append(value)
             return self._escape_all(cached_values(value))
-        elif issubclass(base, weakref.ref):
-            state.conditions.add("{}({}) is {}", weakref.ref.__call__, value, target := value())
-            self._escape(target)
-        elif base is ContextVar:
-            state.conditions.add_value("{}.get({})", held := value.get(MISSING), value, MISSING)
-            self._escape_all((held, *gc.get_referents(value)))  # the latter has its default
-        elif base is types.GeneratorType and getgeneratorstate(value) == GEN_CREATED:
-            # A context manager that decorates a function holds one, and never starts it.
-            state.conditions.add("{}({}) == {}", getgeneratorstate, value, GEN_CREATED)
-        elif not is_stateless(base):
+        elif (held := libraries.guard_native(value, base, state.conditions)) is not None:
+            self._escape_all(held)
+        else:
             state.guard_buffer(value)
         if issubclass(kind, Enum):
             self._escape(value._value_)
