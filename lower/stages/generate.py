@@ -216,7 +216,7 @@ class Generator:
                 continue
             own = spans
             if node in self.scans:
-                own = self.scans[node].stored(tensor)
+                own = self.scans[node].stored(tensor, self.target)
             elif not isinstance(node.stage.op, ComputeOp):  # its outputs may differ in shape
                 own = [whole_span(to_index(extent)) for extent in tensor.shape]
             self.storages[tensor] = scratch(tensor.name, tensor, own)

@@ -10,14 +10,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ...ir.definition import Definition
-from ...ir.expr import index_constant
+from ...ir.expr import Const, index_constant
 from ...ir.indexing import to_index
 from ...ir.operation import ScanOp
+from ...ir.target import Target
 from ...ir.tensor import Tensor
-from ...schedule.relations import Split
+from ...schedule.relations import Split, find_leaves
 from ...schedule.scans import CellStage, StepReads
 from .graph import Node
 from .spans import Span, whole_span
+
+_LEAST_PADDED_LINES = 4
 
 
 def _all_reads(node: Node) -> Definition:
@@ -36,6 +39,19 @@ def _cell_stages(scan: Node) -> list[CellStage]:
         repeats = any(isinstance(x, Split) and x.tail == "shift" for x in node.stage.relations)
         stages.append(CellStage(node.outputs, _all_reads(node), outermost.turn, repeats))
     return stages
+
+
+def _fuses_last_axis(node: Node) -> bool:
+    leaves = find_leaves(node.stage.relations, node.stage.leaf_iter_vars)
+    axes = node.stage.op.axis
+    return any(leaves[axis] & leaves[axes[-1]] for axis in axes[:-1])
+
+
+def _in_whole_lines(span: Span, line: int) -> Span:
+    """A ring stays in the caches, where a vector that straddles two lines costs twice as much."""
+    if not isinstance(span.size, Const) or int(span.size) < _LEAST_PADDED_LINES * line:
+        return span
+    return replace(span, size=index_constant(int(span.size) + -int(span.size) % line))
 
 
 class ScanStorage:
@@ -65,11 +81,18 @@ class ScanStorage:
             confined.append(span)
         return confined
 
-    def stored(self, result: Tensor) -> list[Span]:
+    def stored(self, result: Tensor, target: Target) -> list[Span]:
         """The scratch storage of a result that is not an argument."""
         spans = self.cut([whole_span(to_index(extent)) for extent in result.shape])
         if (rows := self._live_rows(result)) is not None:
             spans[0] = replace(spans[0], size=index_constant(rows), folded=True)
+            if (
+                len(spans) > 1
+                and not target.is_gpu
+                and not any(map(_fuses_last_axis, self.scan.cell))
+            ):
+                line = target.cache_line_bytes // (result.dtype.itemsize * result.dtype.lanes)
+                spans[-1] = _in_whole_lines(spans[-1], max(line, 1))
         return spans
 
     def _live_rows(self, result: Tensor) -> int | None:
