@@ -10,7 +10,7 @@ from ..ir.dtype import INDEX
 from ..ir.errors import InternalError, TargetError
 from ..ir.expr import Address, Apply, Call, Const, Expr, Text, Var
 from ..ir.semantics import INDEX_LIMIT
-from ..ir.statement import Assert, Bind, Block, Evaluate, For, Function, If, Statement
+from ..ir.statement import Assert, Bind, Block, Evaluate, For, Function, If, Invoke, Statement
 from ..ir.traverse import post_order
 from ..lower.gpu.kernels import IS_ALIGNED, Kernel, Launch
 from ..lower.gpu.limits import size_in_bytes
@@ -19,10 +19,10 @@ from ..runtime.device_program import Formula, Step
 from ..runtime.signature import Check, PackedCall, Signature
 from .signatures import describe_call, describe_parameters, dtype_name
 
-# Emits a kernel, given the numbers of the function's checks, to which it may add. It returns the
+# Emits a kernel of a function, given the numbers of the checks, to which it may add. It returns the
 # kernel's symbol and its dynamic shared bytes. The kernel takes its arrays, then its scalars, and
 # then the status if it may fail.
-EmitKernel = Callable[[Kernel, dict[Check, int]], tuple[str, Expr]]
+EmitKernel = Callable[[Function, Kernel, dict[Check, int]], tuple[str, Expr]]
 
 _OPERATORS = {
     "add": "+", "sub": "-", "mul": "*", "floordiv": "//", "floormod": "%", "min": "min",
@@ -72,8 +72,9 @@ def _unwrapped(node: Apply, operands: Sequence[Formula]) -> Formula | None:
 
 
 class _Translator:
-    def __init__(self, emit_kernel: EmitKernel):
-        self.emit_kernel = emit_kernel
+    def __init__(self, function: Function, emit_kernel: EmitKernel):
+        self.function, self.emit_kernel = function, emit_kernel
+        self.emitted: dict[Kernel, tuple[str, Expr]] = {}
         self.names: dict[Var | Buffer, str] = {}
         self.checks: dict[Check, int] = {}
         self.packed_calls: list[PackedCall] = []
@@ -121,6 +122,8 @@ class _Translator:
             return (*result, *(step for each in statement.statements for step in self.steps(each)))
         if isinstance(statement, Evaluate) and isinstance(statement.value, Call):
             return self._packed_call(statement.value)
+        if isinstance(statement, Invoke):
+            return self._invoke(statement)
         values = self.formulas(statement.expressions(), result)
         match statement:
             case Bind():
@@ -141,6 +144,20 @@ class _Translator:
                 raise InternalError(f"a {type(statement).__name__} was left on the host")
         return (*result, last)
 
+    def _invoke(self, call: Invoke) -> tuple[Step, ...]:
+        """The steps of the function that is called, with its parameters named as the arguments."""
+        result: list[Step] = []
+        values = self.formulas(call.arguments, result)
+        for parameter, value in zip(call.function.parameters, values, strict=True):
+            if isinstance(parameter, Buffer):
+                self.names[parameter] = str(value)
+            elif value != self.name(parameter):
+                result.append(steps.Let(self.name(parameter), value))
+        caller, self.function = self.function, call.function
+        result += self.steps(call.function.body)
+        self.function = caller
+        return tuple(result)
+
     def _packed_call(self, call: Call) -> tuple[Step, ...]:
         result: list[Step] = []
         slots = [
@@ -154,7 +171,9 @@ class _Translator:
         return (*result, steps.CallPacked(len(self.packed_calls) - 1, values))
 
     def _launch(self, kernel: Kernel, grid: Sequence[Formula], before: list[Step]) -> Step:
-        symbol, shared_bytes = self.emit_kernel(kernel, self.checks)
+        if kernel not in self.emitted:
+            self.emitted[kernel] = self.emit_kernel(self.function, kernel, self.checks)
+        symbol, shared_bytes = self.emitted[kernel]
         arguments = [
             *(steps.Argument(steps.BUFFER, self.name(buffer)) for buffer in kernel.arrays),
             *(steps.Argument(dtype_name(var.dtype), self.name(var)) for var in kernel.scalars),
@@ -176,7 +195,7 @@ def shared_arrays(function: Function) -> set[Buffer]:
 
 
 def device_function(function: Function, emit_kernel: EmitKernel) -> steps.DeviceFunction:
-    translator, slots, twins = _Translator(emit_kernel), [], []
+    translator, slots, twins = _Translator(function, emit_kernel), [], []
     for parameter in function.parameters:
         slots.append(translator.name(parameter))
         if isinstance(parameter, Buffer):

@@ -125,6 +125,7 @@ def _lower(
     check_bounds: bool,
     supplied: Sequence[Tensor] | None = None,
     probes: Probes | None = None,
+    in_kernels: bool = False,
 ) -> Lowered:
     from ..lower.bind_arguments import with_requirements
     from ..lower.lower_schedule import lower_schedule
@@ -133,7 +134,7 @@ def _lower(
     begin_phase("lowering")
     start = time.thread_time()
     lowered = lower_schedule(
-        schedule, arguments, name, target, stretched, check_bounds, supplied, probes
+        schedule, arguments, name, target, stretched, check_bounds, supplied, probes, in_kernels
     )
     function = probes.completed(lowered.function) if probes else lowered.function
     requirements = requirements_of(topological_order(schedule.outputs), arguments)
@@ -167,14 +168,14 @@ def lower(
 
 def final_functions(lowered: Sequence[Lowered], target: Target) -> list[Function]:
     """The loop IR that a backend takes."""
-    from ..lower.in_place import find_in_place
+    from ..lower.in_place import with_in_place
     from ..lower.pipeline import finalize
 
     for each in lowered:
         for fault in (*(() if target.is_gpu else each.bound_threads), *each.faults):
             raise fault
     begin_phase("optimising loops")
-    functions = [replace(each.function, in_place=find_in_place(each.function)) for each in lowered]
+    functions = [with_in_place(each.function) for each in lowered]
     if target.is_gpu:
         from ..lower.gpu.pipeline import finalize_kernels
 
@@ -251,7 +252,10 @@ def build_schedule(
         # A replayed schedule has caches of its own in place of any that were arguments.
         own = [_counterpart(each, schedule, copy) for each in arguments]
         ready = supplied and [_counterpart(each, schedule, copy) for each in supplied]
-        lowered = _lower(copy, own, stretched, name, target, check_bounds, ready, probes)
+        in_kernels = probes is None  # the probes stand between the nests of one function
+        lowered = _lower(
+            copy, own, stretched, name, target, check_bounds, ready, probes, in_kernels
+        )
         return _compile([lowered], target)
 
     # The user may go on changing the schedule, so later builds take it as it stands now.

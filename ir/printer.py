@@ -41,6 +41,7 @@ from .statement import (
     For,
     Function,
     If,
+    Invoke,
     Prefetch,
     Statement,
     Store,
@@ -320,6 +321,13 @@ class _Printer:
     def _simple(self, statement: Statement, indent: str) -> str:
         if isinstance(statement, Store):
             return self._store(statement, indent)
+        if isinstance(statement, Invoke):
+            given = (
+                self.names.array(x.buffer, x.buffer.name) if type(x) is Address else self.inline(x)
+                for x in statement.arguments
+            )
+            called = statement.function
+            return f"{self.names.array(called, f'kernel_{called.name}')}({', '.join(given)})"
         texts = self._texts(statement.expressions(), indent)
         match statement:
             case Bind():
@@ -366,7 +374,7 @@ def format_statement(statement: Statement) -> str:
 
 def format_function(function: Function) -> str:
     printer = _Printer()
-    name = _Names().declare(function, function.name)
+    name = _Names().declare(function, "kernel_" * function.is_internal + function.name)
     # Scalars come first, so that their `index` twins in the shapes take their names.
     for parameter in function.parameters:
         if isinstance(parameter, Var):

@@ -221,12 +221,31 @@ class Prefetch(Statement):
         return Prefetch(self.buffer, tuple(expressions), self.for_writing)
 
 
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Invoke(Statement):
+    """Run an internal function, outside all loops. A buffer is passed whole, as its `Address`."""
+
+    function: Function
+    arguments: tuple[Expr, ...]
+
+    def expressions(self) -> tuple[Expr, ...]:
+        return self.arguments
+
+    def rebuilt(self, expressions: Sequence[Expr], children: Sequence[Statement]) -> Statement:
+        return Invoke(self.function, tuple(expressions))
+
+    def buffers(self) -> dict[int, Buffer]:
+        """The caller's buffer at each position that takes one."""
+        return {at: x.buffer for at, x in enumerate(self.arguments) if isinstance(x, Address)}
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Function:
     """A kernel.
 
     In final loop IR, each dimension of a buffer parameter is a constant or an `index` variable
-    of its own, which the caller supplies.
+    of its own, which the caller supplies. An internal function is called only by `Invoke`: its
+    dimensions stay expressions of its scalar parameters, and it checks none of them.
     """
 
     name: str
@@ -238,6 +257,9 @@ class Function:
     in_place: frozenset[tuple[int, int]] = frozenset()
     # LLVM assembly that defines functions the body calls.
     imports: tuple[str, ...] = ()
+    is_internal: bool = False
+    # Positions of the parameters for which every call gives scratch memory, which is aligned.
+    aligned: frozenset[int] = frozenset()
 
     def with_body(self, body: Statement) -> Function:
         return replace(self, body=body)
@@ -295,6 +317,22 @@ def map_expressions(
     if all(map(is_, old, new)) and all(map(is_, children, statement.children())):
         return statement
     return statement.rebuilt(new, children)
+
+
+def called_functions(root: Statement) -> list[Function]:
+    return list({each.function: None for each in walk(root) if isinstance(each, Invoke)})
+
+
+def map_called(function: Function, visit: Callable[[Function], Function]) -> Function:
+    """`function`, calling `visit(each)` in place of each function. Each is visited once."""
+    visited = {each: visit(each) for each in called_functions(function.body)}
+
+    def redirect(statement: Statement) -> Statement:
+        if isinstance(statement, Invoke):
+            return Invoke(visited[statement.function], statement.arguments)
+        return map_children(statement, redirect)
+
+    return function.with_body(redirect(function.body)) if visited else function
 
 
 def all_expressions(root: Statement) -> list[Expr]:

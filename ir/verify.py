@@ -16,6 +16,7 @@ from .statement import (
     For,
     Function,
     If,
+    Invoke,
     Prefetch,
     Statement,
     Store,
@@ -117,6 +118,16 @@ def _node_fault(node: Expr) -> str | None:
     return f"a {type(node).__name__} belongs to the front end"
 
 
+def _fits(call: Invoke) -> bool:
+    parameters = call.function.parameters
+    return len(parameters) == len(call.arguments) and all(
+        isinstance(given, Address) and given.buffer.dtype is wanted.dtype
+        if isinstance(wanted, Buffer)
+        else given.dtype is wanted.dtype
+        for wanted, given in zip(parameters, call.arguments, strict=True)
+    )
+
+
 class _Verifier:
     def __init__(self, function: Function):
         self.function = function
@@ -193,6 +204,8 @@ class _Verifier:
                 if value.dtype is not wanted:
                     return f"{value.dtype} is stored where {wanted} belongs"
                 return _access_fault(buffer, indices, statement.mask)
+            case Invoke() if not _fits(statement):
+                return "the arguments do not fit the function that is called"
             case Prefetch():
                 return _access_fault(statement.buffer, statement.indices, None)
             case Bind(var=var, value=value) if var.dtype is not value.dtype:

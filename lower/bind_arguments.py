@@ -29,7 +29,7 @@ class _Dimension(NamedTuple):
     received: Var
 
 
-def _free_variables(function: Function) -> set[Var]:
+def free_variables(function: Function) -> set[Var]:
     used: set[Var] = set()
     bound: set[Var] = set()
     buffers = [parameter for parameter in function.parameters if isinstance(parameter, Buffer)]
@@ -98,7 +98,7 @@ def _bindings(
 
 def _prologue(function: Function, dimensions: list[_Dimension]) -> list[Statement]:
     statements, known = _bindings(function, dimensions)
-    if unbound := sorted(_free_variables(function).difference(known), key=lambda x: x.serial):
+    if unbound := sorted(free_variables(function).difference(known), key=lambda x: x.serial):
         raise ArgumentError(
             f"the arguments of {function.name} do not determine "
             + ", ".join(var.name for var in unbound),
@@ -134,6 +134,8 @@ def check_variables(function: Function) -> Function:
 
 
 def bind_arguments(function: Function) -> Function:
+    if function.is_internal:
+        return function
     dimensions = _dimensions(function)
     prologue = _prologue(function, dimensions)
     shapes = {dimension.buffer: list(dimension.buffer.shape) for dimension in dimensions}

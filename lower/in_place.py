@@ -7,12 +7,23 @@ of the input is read after that element of the output has been written.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ..ir.arith.affine import constant_difference
 from ..ir.arith.injectivity import determined_variables
 from ..ir.buffer import Buffer
 from ..ir.expr import Address, Expr, Load
-from ..ir.statement import Block, Function, Statement, Store, While, buffers_used, walk
+from ..ir.statement import (
+    Block,
+    Function,
+    Invoke,
+    Statement,
+    Store,
+    While,
+    buffers_used,
+    map_children,
+    walk,
+)
 from ..ir.traverse import memory_nodes
 from .scopes import Scope, outermost_scope, statement_scopes
 
@@ -36,6 +47,9 @@ def _loops(scope: Scope) -> list[Scope]:
 
 def _read_just_in_time(root: Statement, output: Buffer, inputs: set[Buffer]) -> set[Buffer]:
     """Those of `inputs` that `root` reads only at the element it is about to store."""
+    if isinstance(root, Invoke):
+        passed, pairs = root.buffers(), find_in_place(root.function)
+        return inputs & {passed[source] for source, target in pairs if passed[target] is output}
     if any(isinstance(statement, While) for statement in walk(root)):
         return set()
     outer = outermost_scope([output.shape])
@@ -101,3 +115,21 @@ def find_in_place(function: Function) -> frozenset[tuple[int, int]]:
             safe |= _read_just_in_time(statements[written], buffers[target], meeting)
         pairs.update((source, target) for source in sources if buffers[source] in safe)
     return frozenset(pairs)
+
+
+def with_in_place(function: Function) -> Function:
+    """`function` with its pairs. A call that passes both of a pair gets a copy of the function
+    that it calls, so the other calls still know that their buffers do not overlap."""
+    pairs = find_in_place(function)
+    aliased = {(function.parameters[x], function.parameters[y]) for x, y in pairs}
+
+    def visit(statement: Statement) -> Statement:
+        if not isinstance(statement, Invoke):
+            return map_children(statement, visit) if isinstance(statement, Block) else statement
+        passed = statement.buffers().items()
+        own = frozenset((i, j) for i, x in passed for j, y in passed if (x, y) in aliased)
+        if not own:
+            return statement
+        return Invoke(replace(statement.function, in_place=own), statement.arguments)
+
+    return replace(function, in_place=pairs, body=visit(function.body)) if pairs else function

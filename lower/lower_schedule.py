@@ -6,31 +6,27 @@ what the operations define, or raises ScheduleError.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from ..ir.arith.analyzer import Analyzer
-from ..ir.buffer import Buffer
-from ..ir.dtype import INDEX
 from ..ir.errors import ArgumentError, Error, TargetError
-from ..ir.expr import ONE, ZERO, Const, Expr, Var
+from ..ir.expr import ONE, ZERO, Const, Var
 from ..ir.indexing import to_index
 from ..ir.operation import PlaceholderOp, ScanOp
-from ..ir.operators import all_of, cast
-from ..ir.statement import Assert, Bind, Function, Statement, block, walk
+from ..ir.operators import all_of
+from ..ir.statement import Assert, Function, Statement, block
 from ..ir.target import Target
 from ..ir.tensor import Tensor
 from ..schedule.binding import is_virtual
 from ..schedule.relations import Split
 from ..schedule.schedule import Schedule
-from .loop_tools import substitute_statement
-from .stages.epilogues import fuse_epilogues
-from .stages.generate import Generator
-from .stages.graph import Graph, Node, build_graph, connect
-from .stages.placement import place_nodes
+from .lower_kernels import lower_kernels
+from .lower_stages import Probes, StageLowering, with_sizes_as_indices
+from .split_schedule import split_schedule, stages_of_part
+from .stages.graph import Graph, scan_steps
 from .stages.spans import whole_span
 from .stages.storage import Storage
-from .stages.whole_copies import add_whole_copies
 
 
 @dataclass(frozen=True)
@@ -52,63 +48,59 @@ def lower_schedule(
     stretched: Sequence[Tensor] = (),
     check_bounds: bool = True,
     supplied: Sequence[Tensor] | None = None,
-    probes: Callable[[Graph], Mapping[Node, Statement]] | None = None,
+    probes: Probes | None = None,
+    in_kernels: bool = False,
 ) -> Lowered:
     """`stretched` are the inputs that broadcast along any dimension whose extent is 1.
 
     With `supplied`, only a part of the schedule is lowered: what the arguments need, given that
     those among them are computed already. `probes` gives statements to run before some nodes.
+    With `in_kernels`, a long or repetitive schedule becomes calls of its distinct kernels.
     """
-    given = {each for each in arguments if isinstance(each, Tensor)}
-    results = schedule.outputs if supplied is None else []
-    wanted = given | {tensor for op in results for tensor in op.outputs}
-    ready = set(supplied or ())
-    graph = build_graph(schedule, given, set(stretched), check_bounds)
-    graph.nodes = [node for node in graph.nodes if ready.isdisjoint(node.outputs)]
-    connect(graph, wanted)
-    copies = add_whole_copies(graph, given)
-    wanted = {copies.get(tensor, tensor) for tensor in wanted}
-    fuse_epilogues(graph, wanted)
-    connect(graph, wanted)
-    place_nodes(graph, wanted)
-
-    arguments = [*arguments, *_missing_inputs(schedule, graph, given)]
     tensors = [each for each in arguments if isinstance(each, Tensor)]
-    storages = {tensor: _argument_storage(schedule, tensor) for tensor in tensors}
-    extents = dict.fromkeys(to_index(extent) for tensor in tensors for extent in tensor.shape)
-    sizes = Analyzer().assuming(all_of(x >= ZERO for x in extents if not isinstance(x, Const)))
-    filled = {copies.get(tensor, tensor): storage for tensor, storage in storages.items()}
+    scalars = [each for each in arguments if isinstance(each, Var)]
+    ready = set(supplied or ())
+    outputs = [x for x in tensors if not (isinstance(x.op, PlaceholderOp) or x in ready)]
+    results = schedule.outputs if supplied is None else []
+    wanted = {*outputs, *(tensor for op in results for tensor in op.outputs)}
+    stages = stages_of_part(schedule, wanted, None if supplied is None else ready)
     bound_threads = _bound_threads(schedule)
-    generator = _generator(target.is_gpu or bool(bound_threads))(graph, filled, sizes, target)
-    generator.probes = probes(graph) if probes else {}
-    body = generator.statement(check_bounds)
+    is_for_gpu = target.is_gpu or bool(bound_threads)
+    lowering = StageLowering(target, is_for_gpu, scan_steps(schedule), set(stretched), check_bounds)
+    storages = {tensor: _argument_storage(schedule, tensor) for tensor in tensors}
 
-    outputs = [storages[x] for x in tensors if not (isinstance(x.op, PlaceholderOp) or x in ready)]
-    checks = {id(each.condition): each for each in reversed(graph.entry_checks)}
-    padding = map(generator.padding, outputs)
-    prologue = [*_split_checks(schedule), *reversed(checks.values()), *padding]
+    loops = None
+    if in_kernels and len(stages) > 1:
+        inputs = storages.keys() - set(outputs)
+        if kernels := split_schedule(schedule, stages, wanted, inputs):
+            loops = lower_kernels(kernels, schedule, lowering, storages, scalars, _sizes(storages))
+    if loops is None:
+        placed = lowering.place(stages, set(tensors), wanted)
+        missing = _missing_inputs(schedule, placed.graph, set(tensors))
+        arguments = [*arguments, *missing]
+        storages |= {tensor: _argument_storage(schedule, tensor) for tensor in missing}
+        loops = lowering.loops(placed, storages, outputs, _sizes(storages), probes)
+
+    checks = {id(each.condition): each for each in reversed(loops.entry_checks)}
+    prologue = [*_split_checks(schedule), *reversed(checks.values())]
     if supplied is not None and not supplied:
         # This part has no symbolic size. The rest of the schedule checks those, when it is called.
         prologue = [x for x in prologue if not (isinstance(x, Assert) and x.condition.variables)]
-    parameters = tuple(storages[x].buffer if isinstance(x, Tensor) else x for x in arguments)
     function = Function(
         name,
-        parameters,
-        _with_sizes_as_indices(block([*prologue, body]), parameters),
-        frozenset(storage.buffer for storage in outputs),
+        tuple(storages[x].buffer if isinstance(x, Tensor) else x for x in arguments),
+        with_sizes_as_indices(block([*prologue, loops.body]), scalars),
+        frozenset(storages[tensor].buffer for tensor in outputs),
+        imports=tuple(dict.fromkeys(text for stage in schedule.stages for text in stage._imports)),
     )
-    imports = dict.fromkeys(text for stage in schedule.stages for text in stage._imports)
-    faults = (*_unscheduled(schedule, tensors), *graph.faults)
-    function = replace(function, imports=tuple(imports))
+    faults = (*_unscheduled(schedule, tensors), *loops.faults)
     return Lowered(function, faults, tuple(bound_threads), target.thread_warp_size)
 
 
-def _generator(is_for_gpu: bool) -> type[Generator]:
-    if not is_for_gpu:
-        return Generator
-    from .gpu.generate import KernelGenerator
-
-    return KernelGenerator
+def _sizes(arguments: Mapping[Tensor, Storage]) -> Analyzer:
+    """What holds on entry: no array has a negative extent."""
+    extents = {to_index(x): None for tensor in arguments for x in tensor.shape if x.variables}
+    return Analyzer().assuming(all_of(x >= ZERO for x in extents if not isinstance(x, Const)))
 
 
 def _argument_storage(schedule: Schedule, tensor: Tensor) -> Storage:
@@ -169,19 +161,3 @@ def _split_checks(schedule: Schedule) -> list[Statement]:
         for size in sizes
         if size is not None and not isinstance(size, Const)
     ]
-
-
-def _with_sizes_as_indices(body: Statement, parameters: Sequence[Buffer | Var]) -> Statement:
-    """A size that is used as a value comes from its `index` twin, which the arguments bind."""
-    used: set[Var] = set()
-    bound = {each for each in parameters if isinstance(each, Var)}
-    for statement in walk(body):
-        used.update(*(expr.variables for expr in statement.expressions()))
-        if isinstance(statement, Bind):
-            bound.add(statement.var)
-    values: Mapping[Var, Expr] = {
-        var: cast(var.index, var.dtype)
-        for var in used - bound
-        if var.dtype is not INDEX and var.dtype.is_integer
-    }
-    return substitute_statement(body, values) if values else body

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import NamedTuple
 
 from ..ir.errors import InternalError
-from ..ir.statement import Function
+from ..ir.statement import Function, map_called
 
 # A plain function, or a `functools.partial` of one. Its name is the pass's name.
 Pass = Callable[[Function], Function]
@@ -67,8 +67,12 @@ def report(name: str, function: Function, since: float) -> None:
             watcher.callback(run)
 
 
-def run_passes(passes: Iterable[Pass], function: Function, verifiable: bool = True) -> Function:
-    """A function is not `verifiable` while it may still hold a mistake of the user's."""
+def run_passes(passes: Sequence[Pass], function: Function, verifiable: bool = True) -> Function:
+    """Run the passes on each distinct function that `function` calls, and then on itself.
+
+    A function is not `verifiable` while it may still hold a mistake of the user's.
+    """
+    function = map_called(function, lambda called: run_passes(passes, called, verifiable))
     watchers = _watchers.get()
     verifies = verifiable and any(each.verify for each in watchers)
     for run in passes:

@@ -3,6 +3,7 @@
 The entry unpacks the slots and calls the body. The body, each parallel loop and, in a long
 pipeline, each loop nest is a function of its own whose buffers are `noalias` parameters: that is
 how LLVM learns that they do not overlap, and it keeps compile time linear in the number of stages.
+An internal function is emitted once, however often it is called.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ...ir.buffer import Buffer
@@ -18,7 +19,17 @@ from ...ir.dtype import INDEX, INT64
 from ...ir.errors import InternalError
 from ...ir.expr import Call, Const, Expr, Var
 from ...ir.operators import cast
-from ...ir.statement import Block, For, Function, Statement, Store, While, all_expressions, walk
+from ...ir.statement import (
+    Block,
+    For,
+    Function,
+    Invoke,
+    Statement,
+    Store,
+    While,
+    all_expressions,
+    walk,
+)
 from ...ir.target import Target
 from ...ir.traverse import post_order
 from ...runtime import signature
@@ -74,13 +85,15 @@ class _Kernel:
     module: ModuleText
     target: Target
     imported: Mapping[str, Prototype]
+    work: Work
     usages: Usages = field(default_factory=Usages)
     checks: dict[Check, int] = field(default_factory=dict)
     packed_calls: list[PackedCall] = field(default_factory=list)
+    called: dict[Function, _Outlined] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.work = Work(self.function.body)
-        self.arrays = {each for each in self.function.parameters if isinstance(each, Buffer)}
+        parameters = enumerate(self.function.parameters)
+        self.arrays = {each for place, each in parameters if place not in self.function.aligned}
         # For each buffer, those that may be the very same array.
         self.aliases: defaultdict[Buffer, set[Buffer]] = defaultdict(set)
         for positions in self.function.in_place:
@@ -139,6 +152,24 @@ class _Frame(Emitter):
         streams = self.kernel.usages[self.kernel.function.body].has_streaming_stores
         if streams and self.target.architecture == "x86_64":
             self.builder.call("void", "llvm.x86.sse.sfence")
+
+    def statement(self, statement: Statement) -> None:
+        if not isinstance(statement, Invoke):
+            super().statement(statement)
+            return
+        kernel, function = self.kernel, statement.function
+        if function not in kernel.called:
+            kernel.called[function] = _internal_function(replace(kernel, function=function))
+        called, buffers = kernel.called[function], statement.buffers()
+        values = [
+            self.pointers[buffers[place]].value if place in buffers else self.values([each])[0]
+            for place, each in enumerate(statement.arguments)
+        ]
+        status = called.call(self.builder, values)
+        if called.may_fail:
+            self.context.propagate(status)
+        if self._counts and kernel.work[statement] >= SMALL:
+            self.context.count(str(kernel.work.of_whole(statement)))
 
     def block(self, block: Block) -> None:
         usages = self.kernel.usages
@@ -287,11 +318,16 @@ class _Frame(Emitter):
             parameters.append(f"{value_type(var.dtype)} %variable{position}")
             arguments.append((value_type(var.dtype), value))
         emit(frame)
-        frame.builder.do("ret i32 0")
-        frame.context.finish()
-        text = f"({', '.join([*parameters, *more])}) noinline {ATTRIBUTES} {frame.builder.text()}"
-        name = kernel.module.function(stem, "i32", text)
-        return _Outlined(name, arguments, frame.context.may_fail)
+        return frame.finish(stem, [*parameters, *more], arguments)
+
+    def finish(
+        self, stem: str, parameters: Sequence[str], arguments: list[tuple[str, str]]
+    ) -> _Outlined:
+        self.builder.do("ret i32 0")
+        self.context.finish()
+        text = f"({', '.join(parameters)}) noinline {ATTRIBUTES} {self.builder.text()}"
+        name = self.kernel.module.function(stem, "i32", text)
+        return _Outlined(name, arguments, self.context.may_fail)
 
     def _launch(self, loop: For) -> None:
         builder = self.builder
@@ -332,6 +368,26 @@ class _Frame(Emitter):
                 self.context.propagate(status)
 
 
+def _internal_function(kernel: _Kernel) -> _Outlined:
+    function, frame = kernel.function, _Frame(kernel)
+    buffers = {each: None for each in function.parameters if isinstance(each, Buffer)}
+    arguments, parameters = [], ["ptr %context"]
+    for position, each in enumerate(function.parameters):
+        name = f"%parameter{position}"
+        if isinstance(each, Buffer):
+            frame.pointers[each] = Pointer(name)
+            parameters.append(f"{kernel.pointer_type(each, buffers)} {name}")
+            arguments.append(("ptr", name))
+        else:
+            frame.define(each, name)
+            parameters.append(f"{value_type(each.dtype)} {name}")
+            arguments.append((value_type(each.dtype), name))
+    frame.written = kernel.usages[function.body].written
+    frame.statement(function.body)
+    frame.fence()
+    return frame.finish("kernel", parameters, arguments)
+
+
 def _unpack(entry: _Frame, parameters: Sequence[Buffer | Var]) -> None:
     builder, used = entry.builder, 0
 
@@ -365,7 +421,7 @@ def emit_kernel(
     imported: Mapping[str, Prototype],
 ) -> Signature:
     """Add the kernel to `module`, with `symbol` as its entry."""
-    kernel = _Kernel(function, module, target, imported)
+    kernel = _Kernel(function, module, target, imported, Work(function.body))
     entry = _Frame(kernel)
     builder = entry.builder
     _unpack(entry, function.parameters)

@@ -13,7 +13,7 @@ from ...ir.arith.affine import affine
 from ...ir.arith.analyzer import Analyzer
 from ...ir.dtype import INDEX
 from ...ir.expr import TRUE, Call, Const, Expr, Load, operator_of
-from ...ir.statement import Bind, For, Statement, Store, While, all_expressions, walk
+from ...ir.statement import Bind, For, Invoke, Statement, Store, While, all_expressions, walk
 from ...ir.traverse import memory_nodes, post_order
 
 # From about 100 microseconds of vector arithmetic to 0.2 s of reads that all miss the cache.
@@ -57,6 +57,9 @@ class Work:
             body = self._measure(statement.body, (*around, statement))
             trips = _most_trips(statement, around)
             total += trips * body if trips > 0 else 0
+        elif isinstance(statement, Invoke):
+            called = statement.function.body
+            total += self._total.get(called) or self._measure(called, ())
         else:
             for child in statement.children():
                 total += self._measure(child, around)
@@ -80,7 +83,7 @@ class Work:
             return 0
         return self._own[statement] + sum(map(self._uncounted, statement.children()))
 
-    def of_whole(self, loop: For) -> int:
+    def of_whole(self, loop: For | Invoke) -> int:
         """What to count for a loop that has run in another function, which has its own count."""
         return _LAUNCH if self[loop] == inf else int(min(self[loop], PERIOD))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ...ir.buffer import Buffer
 from ...ir.expr import Address, Load, Var
-from ...ir.statement import Bind, Block, For, Prefetch, Statement, Store, While
+from ...ir.statement import Bind, Block, For, Invoke, Prefetch, Statement, Store, While
 from ...ir.traverse import memory_nodes
 
 
@@ -43,7 +43,7 @@ class Usages:
             usage.has_vectors |= inner.has_vectors
             usage.has_streaming_stores |= inner.has_streaming_stores
         expressions = statement.expressions()
-        if isinstance(statement, For | While):
+        if isinstance(statement, For | While | Invoke):
             usage.nests = 1
         if isinstance(statement, For):
             usage.variables.discard(statement.var)

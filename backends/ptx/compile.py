@@ -61,7 +61,7 @@ def compile_functions(functions: Sequence[Function], target: Target) -> DeviceMo
         kernels.append(kernel)
         return symbol, KernelEmitter(kernel, module, target, checks).function(symbol, aliased)
 
-    programs = [device_function(function, partial(emit, function)) for function in functions]
+    programs = [device_function(function, emit) for function in functions]
     text, machine = module.text() + METADATA, _machine(target, kernels)
     with _optimized(text, machine) as (optimized, generator):
         ptx = str(with_large_stack(generator.emit_assembly, optimized))

@@ -10,7 +10,7 @@ from itertools import product
 from ...ir.buffer import Buffer
 from ...ir.expr import ONE, ZERO, Const, Expr, Var
 from ...ir.operators import binary
-from ...ir.statement import Bind, Function, Origin, Statement, block, map_children
+from ...ir.statement import Bind, Function, Origin, Statement, block, map_called, map_children
 from ...ir.target import Target
 from ...lower.gpu.kernels import Kernel, Launch
 from ...lower.gpu.limits import check_shared, size_in_bytes
@@ -37,10 +37,13 @@ class _Compiler:
         self._lengths: dict[Kernel, dict[Buffer, Var]] = {}
         self._entries: list[Id] = []
 
-    def prepare(self, statement: Statement) -> Statement:
+    def prepare(self, function: Function) -> Function:
+        return map_called(function.with_body(self._prepare(function.body)), self.prepare)
+
+    def _prepare(self, statement: Statement) -> Statement:
         """Vulkan's own passes. The lengths of shared buffers of symbolic size become scalars."""
         if not isinstance(statement, Launch):
-            return map_children(statement, self.prepare)
+            return map_children(statement, self._prepare)
         old = check_loop_limit(statement.kernel, self.target.max_loop_iterations)
         lengths = {x: Var("length") for x in old.shared if not isinstance(x.size(), Const)}
         kernel = replace(
@@ -51,7 +54,7 @@ class _Compiler:
         return block([*binds, Launch(kernel, statement.grid)])
 
     def emit(
-        self, function: Function, warp: int, kernel: Kernel, checks: dict[Check, int]
+        self, warp: int, function: Function, kernel: Kernel, checks: dict[Check, int]
     ) -> tuple[str, Expr]:
         module, lengths = self.module, self._lengths[kernel]
         symbol = kernel_symbol(len(self._entries), kernel)
@@ -85,10 +88,7 @@ def compile_functions(
     """Compile what `finalize_kernels` gives. `warps` has the size that each was lowered for."""
     compiler = _Compiler(target)
     programs = [
-        device_function(
-            function.with_body(compiler.prepare(function.body)),
-            partial(compiler.emit, function, warp),
-        )
+        device_function(compiler.prepare(function), partial(compiler.emit, warp))
         for function, warp in zip(functions, warps, strict=True)
     ]
     return DeviceModule(compiler.finish(), programs, MACHINE)

@@ -14,7 +14,20 @@ from ..dtype import INDEX
 from ..errors import ArgumentError, BoundsError
 from ..expr import Const, Var
 from ..semantics import cast
-from ..statement import Assert, Bind, Block, For, Function, If, Statement, Store, While, walk
+from ..statement import (
+    Assert,
+    Bind,
+    Block,
+    For,
+    Function,
+    If,
+    Invoke,
+    Statement,
+    Store,
+    While,
+    called_functions,
+    walk,
+)
 from .expressions import Action, Machine, active_lanes, decided
 from .memory import Concurrent, Memory
 from .values import UNDEFINED
@@ -32,6 +45,14 @@ class _Program(Machine):
         loops = [s for s in walk(function.body) if isinstance(s, For) and s.kind in _CONCURRENT]
         stores = (each for loop in loops for each in walk(loop) if isinstance(each, Store))
         self.contended = {store.buffer for store in stores}
+        self.called = {each: _Program(each) for each in called_functions(function.body)}
+        self.stored = {each.buffer for each in walk(function.body) if isinstance(each, Store)}
+        for call in (each for each in walk(function.body) if isinstance(each, Invoke)):
+            inner = self.called[call.function]
+            for place, buffer in call.buffers().items():
+                if call.function.parameters[place] in inner.stored:
+                    self.stored.add(buffer)
+                    self.contended.add(buffer)
 
     def memory(self, buffer: Buffer, extents: Sequence[int], cells: list[Any] | None) -> Memory:
         """`extents` are the shape and then any strides. Without `cells`, it is scratch."""
@@ -49,6 +70,8 @@ class _Program(Machine):
             return actions + [
                 each for inner in statement.statements for each in self.compiled(inner)
             ]
+        if isinstance(statement, Invoke):
+            return [self._invoke(statement)]
         before = self.actions(statement.expressions())
         operands = [self.register(each) for each in statement.expressions()]
         match statement:
@@ -66,6 +89,22 @@ class _Program(Machine):
             case Assert():
                 return [*before, self._assert(statement, operands)]
         return before  # a prefetch or an evaluation has no further effect
+
+    def _invoke(self, call: Invoke) -> Action:
+        inner, buffers = self.called[call.function], call.buffers()
+        inner.clock = self.clock
+
+        def run() -> None:
+            for place, parameter in enumerate(call.function.parameters):
+                if place in buffers:
+                    value = self.registers[self.register(buffers[place])]
+                else:
+                    (value,) = self.evaluate([call.arguments[place]])
+                inner.registers[inner.register(parameter)] = value
+            for action in inner.compiled(call.function.body):
+                action()
+
+        return run
 
     def _allocate(self, buffer: Buffer) -> list[Action]:
         registers, home, extents = (
@@ -209,6 +248,6 @@ def interpret(function: Function, *arguments: Any) -> None:
         memories[id(array)] = program.bind_array(buffer, array, memories.get(id(array)))
     for action in program.compiled(function.body):
         action()
-    for buffer in {each.buffer for each in walk(function.body) if isinstance(each, Store)}:
+    for buffer in program.stored:
         if (array := arrays.get(buffer)) is not None:
             array[...] = np.array(memories[id(array)].cells, array.dtype).reshape(array.shape)

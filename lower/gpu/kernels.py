@@ -21,6 +21,7 @@ from ...ir.statement import (
     For,
     Function,
     If,
+    Invoke,
     Origin,
     Statement,
     Store,
@@ -104,12 +105,13 @@ def _vector_accesses(body: Statement) -> Iterator[tuple[Buffer, Expr]]:
 class _Splitter:
     def __init__(self, function: Function, target: Target):
         self.target = target
-        self.arguments = {each for each in function.parameters if isinstance(each, Buffer)}
+        parameters = enumerate(function.parameters)
+        self.arguments = {each for place, each in parameters if place not in function.aligned}
 
     def visit(self, statement: Statement, origin: Origin | None = None) -> Statement:
         if is_hardware_loop(statement):
             return self._launch(statement)
-        if is_host_call(statement):
+        if isinstance(statement, Invoke) or is_host_call(statement):
             return statement
         origin = (statement.origin if isinstance(statement, For) else None) or origin
         if isinstance(statement, Store):

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from ...ir.definition import Definition, Dimension
 from ...ir.errors import BoundsError, Error, Location
 from ...ir.expr import ONE, TRUE, ZERO, Expr, TensorLoad, Var
 from ...ir.indexing import to_index
 from ...ir.inlining import MAXIMUM_EXPANSIONS, Inliner
-from ...ir.operation import ComputeOp, Operation, PlaceholderOp, ScanOp, ScatterOp, tensors_read
+from ...ir.operation import ComputeOp, Operation, ScanOp, ScatterOp, tensors_read
 from ...ir.operators import select
 from ...ir.statement import Assert
 from ...ir.tensor import Tensor
@@ -88,7 +88,7 @@ class Graph:
     clipped: Collection[Operation] = ()
 
 
-def _site(stage: Stage) -> Site | None:
+def site_of(stage: Stage) -> Site | None:
     site, group = stage._storage.computed_at, stage.group
     while site is None and group is not None and not stage.is_output:
         site, group = group._computed_at, group.group
@@ -134,30 +134,40 @@ def _checked(
     return definition
 
 
+class ScanSteps(NamedTuple):
+    """The fields of `Graph` that come from all the scans of a schedule."""
+
+    in_steps: dict[Operation, Expr]
+    clipped: Collection[Operation]
+
+
+def scan_steps(schedule: Schedule) -> ScanSteps:
+    in_steps: dict[Operation, Expr] = {}
+    for stage in schedule.stages:
+        if isinstance(stage.op, ScanOp):
+            in_steps |= needed_elements(stage.op)
+    return ScanSteps(in_steps, rewritten_in_steps(schedule, in_steps))
+
+
 def build_graph(
-    schedule: Schedule,
+    stages: Sequence[Stage],
+    steps: ScanSteps,
     arguments: Collection[Tensor],
     stretched: Collection[Tensor],
     check_bounds: bool,
 ) -> Graph:
     """A node for each stage that is not inlined, and for each inlined one that is an argument."""
-    graph = Graph([])
-    for stage in schedule.stages:
-        if isinstance(stage.op, ScanOp):
-            graph.in_steps |= needed_elements(stage.op)
-    graph.clipped = rewritten_in_steps(schedule, graph.in_steps)
+    graph = Graph([], in_steps=steps.in_steps, clipped=steps.clipped)
     inliner = Inliner()
     # An extern and a scan need their inputs in memory, whatever was said about them.
     stored: set[Operation] = {
         tensor.op
-        for stage in schedule.stages
+        for stage in stages
         if not isinstance(stage.op, ComputeOp | ScatterOp)
         for tensor in stage.op.input_tensors
     }
-    for stage in schedule.stages:
+    for stage in stages:
         op, origin, definition = stage.op, stage.origin_op, None
-        if isinstance(op, PlaceholderOp):
-            continue
         if isinstance(op, ScanOp):
             definition = _scan_definition(op)
         elif isinstance(op, ComputeOp | ScatterOp):
@@ -171,7 +181,7 @@ def build_graph(
                     continue
             definition = _inlined(stage, definition, inliner)
         movable = isinstance(op, ComputeOp | ScanOp) and not stage._storage.inlined
-        site = _site(stage) if movable else None
+        site = site_of(stage) if movable else None
         graph.nodes.append(Node(stage, stage, origin.outputs, definition, site))
     return graph
 

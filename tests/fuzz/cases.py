@@ -35,11 +35,12 @@ def _error_of(values, checks, target):
 
 def checks_for(script, seed):
     """The costly checks are taken in turns: LLVM alone takes as long as all the rest."""
+    apart = ("kernels",) if seed % 5 < 2 else ()
     if script.is_large:
-        return ("native",)
+        return ("native", *apart)
     extras = {1: "replay", 3: OTHER_PROCESSORS[0], 5: OTHER_PROCESSORS[1]}
     extra = extras.get(seed % 12) if seed % 2 else "native"
-    return ("early", "final", extra) if extra else ("early", "final")
+    return ("early", "final", *([extra] if extra else []), *apart)
 
 
 def reproducer(lines, checks, target):

@@ -4,6 +4,7 @@ import json
 import re
 from functools import partial
 from itertools import compress, permutations
+from unittest import mock
 
 import numpy as np
 
@@ -12,9 +13,10 @@ from support.fences import Fenced
 from support.gpus import some_gpu, validated
 from tilewright import te
 from tilewright.backends.cpu.compile import compile_functions
-from tilewright.driver.build import final_functions
+from tilewright.driver.build import _arguments, _lower, final_functions
 from tilewright.ir.interpreter import interpret
 from tilewright.ir.target import as_target
+from tilewright.lower import lower_kernels
 
 EVERY_CHECK = ("early", "final", "native", "replay")
 # Their vectors and masks differ from the host's, so their final IR is interpreted too.
@@ -22,6 +24,12 @@ OTHER_PROCESSORS = (
     "llvm -mtriple=aarch64-linux-gnu -mcpu=neoverse-n1",
     "llvm -mtriple=x86_64-linux-gnu -mcpu=skylake-avx512",
 )
+
+
+def kernels_apart(always=True):
+    """Makes builds lower each kernel alone, as they do unasked only for long schedules."""
+    most = 0 if always else lower_kernels.MOST_KERNELS_LOWERED_WHOLE
+    return mock.patch.object(lower_kernels, "MOST_KERNELS_LOWERED_WHOLE", most)
 
 
 class Expectation:
@@ -105,7 +113,8 @@ def _check_replay(schedule, arguments, loops):
 def _check_on_gpu(schedule, arguments, expectation, checks, target):
     """The emulator also reports races, and reads that are out of bounds or uninitialised."""
     module = tw.lower(schedule, arguments)
-    kernel = tw.build(schedule, arguments, target, cache=False)
+    with kernels_apart("kernels" in checks):
+        kernel = tw.build(schedule, arguments, target, cache=False)
     expected = expectation()
     if kernel.type_key == "vulkan":
         validated(kernel)
@@ -132,8 +141,13 @@ def check(schedule, arguments, data, layouts, checks=EVERY_CHECK, target="llvm")
         expected = partial(Expectation, arguments, data, layouts)
         return _check_on_gpu(schedule, arguments, expected, checks, target)
     module, target = tw.lower(schedule, arguments), as_target(target)
-    early = module["main"]
-    (final,) = final_functions(list(module._lowered.values()), target)
+    lowered = module._lowered["main"]
+    if "kernels" in checks:
+        with kernels_apart():
+            given = _arguments(schedule, arguments, None)
+            lowered = _lower(schedule, *given, "main", target, True, in_kernels=True)
+    early = lowered.function
+    (final,) = final_functions([lowered], target)
     expectation = Expectation(arguments, data, layouts)
     for name, function in (("early", early), ("final", final)):
         if name in checks:
@@ -143,7 +157,7 @@ def check(schedule, arguments, data, layouts, checks=EVERY_CHECK, target="llvm")
         expectation.check(kernel, early.parameters, "native code")
         expectation.check_in_place(kernel)
     for other in (each for each in OTHER_PROCESSORS if each in checks):
-        (final,) = final_functions(list(module._lowered.values()), as_target(other))
+        (final,) = final_functions([lowered], as_target(other))
         expectation.check(partial(interpret, final), early.parameters, f"the final IR for {other}")
     if "replay" in checks:
         _check_replay(schedule, arguments, str(module))

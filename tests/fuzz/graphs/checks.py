@@ -17,6 +17,7 @@ from tilewright.ir.interpreter import interpret
 from tilewright.runtime.machine import check_runs_here
 from tilewright.schedule.auto.planner import plan_schedule
 
+from ..checks import kernels_apart
 from .values import compare, evaluate, sample
 
 _MOST_INTERPRETED_POINTS = 2_500
@@ -144,7 +145,7 @@ def check(graph, seed, tuned=False):
         node: sample(node, node.shape, generator, is_exact and generator.random() < 0.2)
         for node in graph.constants
     }
-    with _running_here(finals), contextlib.ExitStack() as stack:
+    with _running_here(finals), kernels_apart(seed % 5 < 2), contextlib.ExitStack() as stack:
         stack.callback(tw.set_num_threads, threads)
         tw.set_num_threads(graph.threads)
         kernel = _kernel(graph, constants, tuned)

@@ -1,0 +1,201 @@
+"""Cutting a schedule into kernels: root stages, each with all that is inlined or attached in it.
+
+Guarantees that a tensor which passes from one kernel to another is stored whole, at the top of the
+program. Each kernel can then be lowered alone, knowing only the storage of its inputs and outputs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ..ir.operation import ComputeOp, PlaceholderOp, ScanOp, ScatterOp, topological_order
+from ..ir.tensor import Tensor
+from ..schedule.schedule import Schedule
+from ..schedule.stage import Stage
+from .stages.graph import site_of
+
+
+@dataclass(eq=False)
+class KernelStages:
+    # Producers first. An inlined stage is in every kernel that reads it.
+    stages: list[Stage] = field(default_factory=list)
+    inputs: list[Tensor] = field(default_factory=list)
+    outputs: list[Tensor] = field(default_factory=list)
+
+
+def _producers(stage: Stage, schedule: Schedule) -> list[Stage]:
+    return [schedule.stage_map[tensor.op] for tensor in stage.op.input_tensors]
+
+
+def _reached(roots: Iterable[Stage], following: Callable[[Stage], Iterable[Stage]]) -> set[Stage]:
+    found = set(roots)
+    pending = list(found)
+    while pending:
+        for stage in following(pending.pop()):
+            if stage not in found:
+                found.add(stage)
+                pending.append(stage)
+    return found
+
+
+def _needed(schedule: Schedule, tensors: Iterable[Tensor], ready: Collection[Tensor]) -> set[Stage]:
+    """The stages that compute `tensors` from placeholders and from those that are `ready`."""
+
+    def makers(reads: Iterable[Tensor]) -> list[Stage]:
+        stages = (schedule.stage_map.get(x.op) for x in reads if x not in ready)
+        return [x for x in stages if x is not None and not isinstance(x.op, PlaceholderOp)]
+
+    return _reached(makers(tensors), lambda stage: makers(stage.op.input_tensors))
+
+
+def stages_of_part(
+    schedule: Schedule, wanted: Collection[Tensor], supplied: Collection[Tensor] | None
+) -> list[Stage]:
+    """The stages to lower. Those that nothing reads are included, to have their reads checked.
+
+    With constants a schedule is built in two parts, and no stage that only one needs is in both.
+    """
+    stages = [stage for stage in schedule.stages if not isinstance(stage.op, PlaceholderOp)]
+    if supplied is None:
+        return stages
+    needed, elsewhere = _needed(schedule, wanted, supplied), _needed(schedule, supplied, ())
+    return [x for x in stages if x in needed or (supplied and x not in elsewhere)]
+
+
+def _linked(stage: Stage) -> Iterator[Stage | None]:
+    """The stages in whose loops or storage this one takes part."""
+    for site in (site_of(stage), stage._storage.stored_at, stage._loops.companion):
+        if site is not None:
+            yield site.stage
+    if stage._loops.accumulator is not None:
+        yield stage._loops.accumulator.epilogue
+
+
+def _is_stored_whole(stage: Stage) -> bool:
+    """Whether its storage is like an argument's. A scan's depends on the rows that are read."""
+    storage, accumulator = stage._storage, stage._loops.accumulator
+    return not (
+        isinstance(stage.op, ScanOp)
+        or storage.inlined
+        or storage.alignments
+        or site_of(stage)
+        or (accumulator and accumulator.epilogue)
+    )
+
+
+class _Splitter:
+    def __init__(
+        self,
+        schedule: Schedule,
+        stages: Sequence[Stage],
+        wanted: Collection[Tensor],
+        inputs: Collection[Tensor],
+    ):
+        self.schedule, self.stages, self.wanted, self.inputs = schedule, stages, wanted, inputs
+        self.live = _needed(schedule, wanted, inputs)
+        opaque = [x for x in self.live if not isinstance(x.op, ComputeOp | ScatterOp)]
+        scans = [x.op for x in opaque if isinstance(x.op, ScanOp)]
+        self.states = {state for op in scans for state in op.state_placeholder}
+        # These are computed straight into a scan's storage, or one row at a time.
+        self.in_scans = {schedule.stage_map[x.op] for op in scans for x in op.input_tensors}
+        in_memory = {producer for stage in opaque for producer in _producers(stage, schedule)}
+        self.inlined = {x for x in self.live if x._storage.inlined and x not in in_memory}
+        # Union-find over the stages that have loops. An inlined argument has some, to fill it.
+        self.leaders = {
+            stage: stage
+            for stage in stages
+            if stage in self.live
+            if stage not in self.inlined or any(x in wanted for x in stage.origin_op.outputs)
+        }
+
+    def _leader(self, stage: Stage) -> Stage:
+        while (leader := self.leaders[stage]) is not stage:
+            self.leaders[stage] = stage = self.leaders[leader]
+        return stage
+
+    def _join(self, stage: Stage, other: Stage | None) -> None:
+        if other in self.leaders:
+            self.leaders[self._leader(stage)] = self._leader(other)
+
+    def _expansion(self, stage: Stage) -> tuple[list[Stage], list[Tensor]]:
+        """The stage with those that are inlined into it, and the stored tensors that they read."""
+        members, seen, reads = [stage], {stage}, []
+        for member in members:
+            for tensor in member.op.input_tensors:
+                producer = self.schedule.stage_map[tensor.op]
+                if producer not in self.inlined:
+                    reads.append(tensor)
+                elif producer not in seen:
+                    seen.add(producer)
+                    members.append(producer)
+        return members, reads
+
+    def split(self) -> list[KernelStages] | None:
+        expansions = {stage: self._expansion(stage) for stage in self.leaders}
+        makers = {tensor: stage for stage in self.leaders for tensor in stage.origin_op.outputs}
+        in_steps: set[Stage | None] = set()
+        for stage, (_, reads) in expansions.items():
+            for other in _linked(stage):
+                self._join(stage, other)
+            for tensor in reads:
+                maker = makers.get(tensor)
+                is_in_step = tensor in self.states or maker in in_steps
+                if is_in_step and not isinstance(stage.op, ScanOp):
+                    in_steps.add(stage)
+                if maker is None:
+                    if not (is_in_step or tensor in self.inputs):
+                        return None
+                elif is_in_step or maker in self.in_scans or not _is_stored_whole(maker):
+                    self._join(stage, maker)
+
+        # A kernel runs where its last stage would.
+        owners: dict[Stage, KernelStages] = {}
+        kernels: dict[Stage, KernelStages] = {}
+        for stage in reversed(self.leaders.keys()):
+            owners[stage] = kernels.setdefault(self._leader(stage), KernelStages())
+        passed = set(self.wanted)
+        for stage, (members, reads) in expansions.items():
+            kernel = owners[stage]
+            kernel.stages += members
+            for tensor in reads:
+                is_own = tensor in makers and owners[makers[tensor]] is kernel
+                if not (is_own or tensor in self.states):
+                    kernel.inputs.append(tensor)
+                    passed.add(tensor)
+        for tensor, stage in makers.items():
+            if tensor in passed:
+                owners[stage].outputs.append(tensor)
+        places = {stage: place for place, stage in enumerate(self.stages)}
+        for kernel in kernels.values():
+            kernel.stages = sorted(set(kernel.stages), key=places.__getitem__)
+            kernel.inputs = list(dict.fromkeys(kernel.inputs))
+        ordered = _in_order(list(reversed(kernels.values())))
+        unread = [KernelStages([stage]) for stage in self.stages if stage not in self.live]
+        return None if ordered is None else ordered + unread
+
+
+def _in_order(kernels: Sequence[KernelStages]) -> list[KernelStages] | None:
+    makers = {tensor: kernel for kernel in kernels for tensor in kernel.outputs}
+
+    def before(kernel: KernelStages) -> list[KernelStages]:
+        return [makers[tensor] for tensor in kernel.inputs if tensor in makers]
+
+    ordered: list[KernelStages] = topological_order(kernels, before)  # type: ignore[arg-type,assignment]
+    places = {kernel: place for place, kernel in enumerate(ordered)}
+    is_acyclic = all(places[x] < place for kernel, place in places.items() for x in before(kernel))
+    return ordered if is_acyclic else None
+
+
+def split_schedule(
+    schedule: Schedule,
+    stages: Sequence[Stage],
+    wanted: Collection[Tensor],
+    inputs: Collection[Tensor],
+) -> list[KernelStages] | None:
+    """The kernels that compute `wanted` from `inputs`, in an order in which they can run.
+
+    None if a placeholder is missing from `inputs`, or if two kernels would need each other, as when
+    a stage stands between two readers of a scan. The stages can then be lowered only as a whole.
+    """
+    return _Splitter(schedule, stages, wanted, inputs).split()
