@@ -29,8 +29,13 @@ def _declared(kind: type) -> tuple[tuple[str, ...], frozenset[str]]:
     return tuple(x for x in names if x not in incidental), frozenset(names.keys() | incidental)
 
 
+def class_fields(kind: type) -> tuple[str, ...]:
+    """The names of the fields that tell the objects of a class apart."""
+    return _declared(kind)[0]
+
+
 def key_fields(value: object) -> tuple[str, ...]:
-    """The names of the fields that tell `value` from others of its class."""
+    """The `class_fields` of a value, which must have no undeclared attribute."""
     kind: type = type(value)
     names, known = _declared(kind)
     if hasattr(value, "__dict__") and not vars(value).keys() <= known:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from .buffer import Buffer
 from .expr import Expr, Var
-from .fields import key_fields
+from .fields import class_fields, key_fields
 from .operation import Operation, topological_order
 from .requirements import stated_by
 from .stated import Stated
@@ -28,6 +29,18 @@ _FIRST_VERSION = {
 _POSITIONAL = ("name", "operands")
 
 
+@functools.cache
+def _layout(kind: type, version: int) -> list[str]:
+    """The fields that an entry lists by name, in order."""
+    names = class_fields(kind)
+    skipped = (*_POSITIONAL, "dtype") if issubclass(kind, Expr) else _POSITIONAL
+    return [
+        name
+        for name in (sorted(names) if issubclass(kind, Expr | Operation) else names)
+        if name not in skipped and _FIRST_VERSION.get((kind.__name__, name), 1) <= version
+    ]
+
+
 class _Describer:
     """Writes each shared object once, and refers to it by number after that."""
 
@@ -35,27 +48,27 @@ class _Describer:
         self.with_names, self.version = with_names, version
         self.numbers: dict[int, int] = {}
         self.entries: list[Any] = []
-        self.layouts: dict[type, list[str]] = {}
 
     def enter(self, value: object, entry: Any) -> None:
         self.numbers[id(value)] = len(self.entries)
         self.entries.append(entry)
 
     def describe(self, value: Any) -> Any:
-        if value is None or isinstance(value, str | int | float):
+        if value is None or isinstance(value, (str, int, float)):
             return value
         if id(value) in self.numbers:
             return (self.numbers[id(value)],)
-        if isinstance(value, list | tuple):
+        if isinstance(value, (list, tuple)):
             return [self.describe(item) for item in value]
         if isinstance(value, Tensor):
             return (self.describe(value.op), value.value_index)
         if isinstance(value, Expr):
             self._enter_nodes(value)
-        elif isinstance(value, Mapping):
+        elif isinstance(value, dict):
             return self.describe(sorted(value.items()))
         elif isinstance(value, frozenset):
-            return self.describe(sorted(value))
+            items = sorted(value)
+            return items if items and type(items[0]) is str else self.describe(items)
         else:
             self.enter(value, self._object(value))
         return (self.numbers[id(value)],)
@@ -76,16 +89,9 @@ class _Describer:
                 pending += node, *reversed(post_order([node.formula], is_opened))
 
     def _fields(self, value: object) -> list[Any]:
-        declared, kind = key_fields(value), type(value)
-        if (names := self.layouts.get(kind)) is None:
-            skipped = (*_POSITIONAL, "dtype") if isinstance(value, Expr) else _POSITIONAL
-            names = self.layouts[kind] = [
-                name
-                for name in (sorted(declared) if isinstance(value, Expr | Operation) else declared)
-                if name not in skipped
-                and _FIRST_VERSION.get((kind.__name__, name), 1) <= self.version
-            ]
-        return [(name, self.describe(getattr(value, name))) for name in names]
+        kind: type = type(value)
+        key_fields(value)  # refuses an undeclared attribute
+        return [(x, self.describe(getattr(value, x))) for x in _layout(kind, self.version)]
 
     def _node(self, node: Expr) -> Any:
         operands = [self.numbers[id(operand)] for operand in node.operands]

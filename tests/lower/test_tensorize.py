@@ -123,6 +123,18 @@ def test_a_reduction_in_steps_with_symbolic_sizes(parts):
         np.testing.assert_array_equal(c, want)
 
 
+def test_an_extent_of_the_intrinsic_is_solved_for_its_variable():
+    A, B, C = matmul(8, 6, 4)
+    even = gemm_intrinsic(2 * te.var("pairs"), 3, 4, mark=1)
+    s = te.create_schedule(C.op)
+    s[C].tensorize(tile(s[C], 4, 3)[1], even)
+    assert (marks(s, (A, B, C), 8, 6, 4) == 1).all()
+    s = te.create_schedule(C.op)
+    s[C].tensorize(tile(s[C], 3, 3)[1], even)
+    with pytest.raises(tw.ScheduleError, match="extents"):
+        tw.lower(s, [A, B, C])
+
+
 @pytest.mark.parametrize("step", [None, 2])
 def test_another_initial_value_is_kept_by_using_only_the_update(step):
     tensors = matmul(8, 6, 4, init=7.0)
