@@ -17,7 +17,8 @@ MIB = 1024 * KIB
 class Processor(NamedTuple):
     features: str
     cache_bytes: tuple[int, int, int] = (32 * KIB, 256 * KIB, 8 * MIB)
-    # Whether its gather instruction beats a scalar load for each lane.
+    # Whether its gather instruction beats a scalar load for each lane. From Skylake to Tiger Lake,
+    # the microcode against Gather Data Sampling has ended that.
     has_fast_gathers: bool = False
     # Cycles between two divisions of whole vectors of float32, and of float64.
     division_cycles: tuple[float, float] = (4, 5)
@@ -60,7 +61,7 @@ _ARMV82 = "crc lse rdm fullfp16 dotprod"
 
 
 def _intel_avx512(features: str, cache_bytes: tuple[int, int, int]) -> Processor:
-    return Processor(features, cache_bytes, True, (11, 16), 2, 64)
+    return Processor(features, cache_bytes, False, (11, 16), 2, 64)
 
 
 _FAMILIES: dict[str, dict[str, Processor]] = {
@@ -92,7 +93,7 @@ _FAMILIES: dict[str, dict[str, Processor]] = {
         "icelake-server tigerlake": _intel_avx512(_ICELAKE, (48 * KIB, 1280 * KIB, 24 * MIB)),
         "sapphirerapids emeraldrapids graniterapids graniterapids-d diamondrapids": _intel_avx512(
             f"{_ICELAKE} avxvnni avx512bf16 avx512fp16", (48 * KIB, 2 * MIB, 64 * MIB)
-        ),
+        )._replace(has_fast_gathers=True),
         "znver4": Processor(f"{_ICELAKE} avx512bf16", (32 * KIB, MIB, 32 * MIB)),
         "znver5": Processor(f"{_ICELAKE} avxvnni avx512bf16", (48 * KIB, MIB, 32 * MIB)),
     },

@@ -82,16 +82,6 @@ def _host_caches(assumed: tuple[int, int, int]) -> tuple[tuple[int, int, int], i
 
 
 @cache
-def _host_has_slowed_gathers() -> bool:
-    """Whether the microcode against Gather Data Sampling makes gathers several times slower."""
-    try:
-        status = Path("/sys/devices/system/cpu/vulnerabilities/gather_data_sampling").read_text()
-    except OSError:
-        return False
-    return status.startswith(("Mitigation", "Unknown"))
-
-
-@cache
 def _host() -> _Machine:
     from llvmlite import binding
 
@@ -359,9 +349,7 @@ class Target:
         features = self._machine.features
         known = PROCESSORS[self.architecture].get(self.cpu)
         if known is None or self.cpu == BASELINE[self.architecture]:
-            known = typical_processor(features)
-        if self.cpu == _host().cpu and _host_has_slowed_gathers():
-            return known._replace(has_fast_gathers=False)
+            return typical_processor(features)
         return known
 
     @property

@@ -28,9 +28,22 @@ def picked_lanes(lanes: Iterable[tuple[Expr, int]]) -> Expr:
     """A vector made of one lane of each of some vectors, which a backend emits as shuffles."""
     elements = [
         Apply("extract", source.dtype.scalar, source, index_constant(lane))
+        if source.dtype.lanes > 1
+        else source
         for source, lane in lanes
     ]
     return Apply("vector", elements[0].dtype.with_lanes(len(elements)), *elements)
+
+
+def split_gather(index: Expr) -> tuple[Expr, Expr] | None:
+    """The scalar base and the steps from it, of an index that `shape_gathers` has shaped."""
+    if operator_of(index) != "add" or operator_of(index.operands[0]) != "broadcast":
+        return None
+    (base,), steps = index.operands[0].operands, index.operands[1]
+    if operator_of(steps) == "vector":
+        return None
+    is_narrow = operator_of(steps) == "cast" and steps.operands[0].dtype.scalar is INT32
+    return base, steps.operands[0] if is_narrow else steps
 
 
 def fits_in_int32(low: int | None, high: int | None) -> bool:

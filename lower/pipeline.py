@@ -16,13 +16,16 @@ from .insert_checks import insert_checks
 from .interleave_stores import interleave_stores
 from .limits import check_limits
 from .mask_loads import mask_loads
+from .narrow_integers import narrow_integers
 from .pad_tiles import pad_tiles
 from .pair_products import pair_products
 from .partition_loops import partition_loops
 from .passes import Pass, run_passes
+from .shape_gathers import shape_gathers
 from .shape_loops import shape_loops
+from .share_loads import share_loads
+from .shift_windows import shift_windows
 from .simplify_loops import simplify_loops
-from .transpose_loads import transpose_loads
 from .transpose_stores import transpose_stores
 from .unmask_tiles import unmask_tiles
 from .unroll_loops import unroll_loops
@@ -53,8 +56,11 @@ def cpu_passes(target: Target) -> list[Pass]:
         partial(vectorize_loops, target=target),
         partial(unmask_tiles, target=target),
         pair_products,
-        transpose_loads,
-        interleave_stores,
+        narrow_integers,
+        shape_gathers,
+        partial(share_loads, target=target),
+        partial(shift_windows, target=target),
+        partial(interleave_stores, target=target),
         transpose_stores,
         hoist_divisions,
         bind_arguments,

@@ -16,7 +16,7 @@ from ..ir.statement import Bind, Block, Function, Statement, Store, block, map_c
 from ..ir.traverse import memory_nodes
 from .lane_patterns import picked_lanes
 from .loop_tools import has_effects
-from .transpose_loads import SHUFFLE_BYTES, transpose_squares
+from .shuffle_networks import SHUFFLE_BYTES, interleaved
 
 _LEAST_STRIDE = 8
 
@@ -50,9 +50,8 @@ def _offsets(stores: Sequence[Store]) -> list[int] | None:
 
 def _rows(first: Store, columns: list[Var]) -> list[Statement]:
     side, (base, stride) = len(columns), first.indices[0].operands
-    bindings: list[Bind] = []
-    vectors = transpose_squares(columns, first.buffer.name, bindings)
-    stores = []
+    vectors = interleaved(columns, side)
+    stores: list[Statement] = []
     for lane in range(first.value.dtype.lanes):
         start: Expr = base + stride * index_constant(lane)
         square, row = lane - lane % side, vectors[lane % side]
@@ -60,7 +59,7 @@ def _rows(first: Store, columns: list[Var]) -> list[Statement]:
         stores.append(
             Store(first.buffer, (Apply("ramp", INDEX.with_lanes(side), start, ONE),), value)
         )
-    return [*bindings, *stores]
+    return stores
 
 
 def _transpose_run(run: Sequence[Statement]) -> Sequence[Statement]:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from ...ir.buffer import Buffer
-from ...ir.dtype import INDEX, INT32
+from ...ir.dtype import FLOAT32, INDEX, INT32
 from ...ir.errors import InternalError, ScheduleError
 from ...ir.evaluation_order import evaluation_order, speculate
 from ...ir.expr import (
@@ -46,10 +46,13 @@ from ...ir.statement import (
 )
 from ...ir.target import Target
 from ...runtime.signature import Check
-from .lanes import difference
+from .gathers import Gather, Gatherer, spill, spilled, spilled_lane
+from .lanes import constant_of, difference
 from .memory import Access, Pointer, Transfer, stored_dtype
 from .operators import Operators
 from .text import LIKELY, Builder, ModuleText, literal, value_type
+
+Plan = Access | Gather | Expr | None
 
 
 def _narrowed(node: Apply) -> Expr | None:
@@ -65,12 +68,41 @@ def _narrowed(node: Apply) -> Expr | None:
     return apply(node.operator, broadcast(Apply("cast", INT32, base), lanes), limits)
 
 
+def _packs(node: Expr) -> bool:
+    """Whether `node` converts floats to integers of 8 or 16 bits."""
+    is_narrow = node.dtype.is_integer and node.dtype.bits <= 16
+    return is_narrow and operator_of(node) == "cast" and node.operands[0].dtype.scalar is FLOAT32
+
+
+def _saturated(node: Apply) -> Expr | None:
+    """Such a conversion without the clamps that it implies, and with its rounding built in."""
+    if not _packs(node):
+        return None
+    (least, greatest), value = node.dtype.limits, node.operands[0]
+    while (operator := operator_of(value)) in ("min", "max"):
+        inner, limit = sorted(value.operands, key=lambda x: constant_of(x) is not None)
+        bound = constant_of(limit)
+        if bound is None or not (bound >= greatest if operator == "min" else bound <= least):
+            break
+        value = inner
+    if operator == "round":
+        return Apply("cast_to_nearest", node.dtype, *value.operands)
+    return None if value is node.operands[0] else node.with_operands([value])
+
+
 def _shuffled(node: Expr) -> list[Expr]:
     """The vectors whose lanes `node` rearranges, if that is all it does."""
     if operator_of(node) != "vector" or any(operator_of(x) != "extract" for x in node.operands):
         return []
     sources = list({id(x.operands[0]): x.operands[0] for x in node.operands}.values())
     return sources if len({source.dtype for source in sources}) == 1 else []
+
+
+def _is_step_of_a_gather(node: Expr) -> bool:
+    """Whether `node` makes an index of one lane of a vector, as it does of all the others."""
+    if node.dtype is not INDEX or operator_of(node) != "cast":
+        return False
+    return operator_of(node.operands[0]) == "extract" and node.operands[0].dtype is INT32
 
 
 def _flat(indices: Sequence[Expr]) -> Expr:
@@ -89,7 +121,7 @@ class Emitter(ABC):
         # they came. The list also keeps the nodes alive, and so their ids valid.
         self._values: dict[int, str] = {}
         self._defined: list[Expr] = []
-        self._plans: dict[int, tuple[Expr, Access | Expr | None]] = {}
+        self._plans: dict[int, tuple[Expr, Plan]] = {}
 
     @abstractmethod
     def block(self, block: Block) -> None:
@@ -127,22 +159,27 @@ class Emitter(ABC):
         yield
         self._forget(mark)
 
-    def _plan(self, node: Expr) -> Access | Expr | None:
+    def _plan(self, node: Expr) -> Plan:
         """How a load reaches its lanes, or a cheaper expression for the same value."""
         if id(node) not in self._plans:
-            plan: Access | Expr | None = None
+            plan: Plan = None
             if isinstance(node, Load):
-                plan = Access.of(_flat(node.indices), node.mask)
+                index = _flat(node.indices)
+                plan = Gather.of(node, self.target) or Access.of(index, node.mask)
             elif isinstance(node, Apply) and node.operator in COMPARISONS:
                 plan = _narrowed(node)
+            elif isinstance(node, Apply) and self.target.architecture == "x86_64":
+                plan = None if self.target.is_gpu else _saturated(node)
             self._plans[id(node)] = node, plan
         return self._plans[id(node)][1]
 
     def _operands(self, node: Expr) -> Sequence[Expr]:
-        if type(node) is Load or (node.dtype.is_bool and node.dtype.lanes > 1):
+        if type(node) is Load or (node.dtype.lanes > 1 and (node.dtype.is_bool or _packs(node))):
             plan = self._plan(node)
             if plan is not None:
-                return plan.operands if isinstance(plan, Access) else (plan,)
+                return plan.operands if isinstance(plan, Access | Gather) else (plan,)
+        if _is_step_of_a_gather(node):
+            return [spilled(node.operands[0].operands[0])]
         return (node.dtype.lanes > 1 and _shuffled(node)) or node.operands
 
     def values(self, roots: Sequence[Expr]) -> list[str]:
@@ -196,14 +233,25 @@ class Emitter(ABC):
         if type(node) is Apply:
             if node.operator == "vector" and (sources := _shuffled(node)):
                 return self._shuffle(node, sources, operands)
-            if len(operands) < len(node.operands):
-                return operands[0]  # it was narrowed
+            if node.operator == "spilled":
+                return spill(self.builder, node.operands[0].dtype, operands[0])
+            if _is_step_of_a_gather(node):
+                lane = constant_of(node.operands[0].operands[1])
+                step = spilled_lane(self.builder, INT32, operands[0], lane)
+                return self.builder.let(f"sext i32 {step} to i64")
+            if isinstance(self._plans.get(id(node), (node, None))[1], Expr):
+                return operands[0]  # a cheaper expression stands in for it
             return self.operators.emit(node, operands)
         match node:
             case Const():
                 return literal(node.dtype, node.value)
             case Load():
                 access = self._plan(node)
+                if isinstance(access, Gather):
+                    pointer = self.pointers[node.buffer].value
+                    return access.method(
+                        Gatherer(self.builder, self.target, pointer, node), *operands
+                    )
                 assert isinstance(access, Access)
                 return self._transfer(node.buffer, access, operands).load()
             case Checked():
@@ -225,13 +273,7 @@ class Emitter(ABC):
         width = sources[0].dtype.lanes
         starts = {id(source): place * width for place, source in enumerate(sources)}
         picks = [starts[id(x.operands[0])] + int(x.operands[1]) for x in node.operands]  # type: ignore[call-overload]
-        element, pieces = value_type(node.dtype.scalar), list(values)
-        while len(pieces) > 2:
-            pairs = zip(pieces[::2], [*pieces[1::2], "poison"], strict=False)
-            pieces = [self.builder.shuffle(element, width, *x, range(2 * width)) for x in pairs]
-            width *= 2
-        first, second, *_ = (*pieces, "poison")
-        return self.builder.shuffle(element, width, first, second, picks)
+        return self.builder.joined(value_type(node.dtype.scalar), width, values, picks)
 
     def _address(self, buffer: Buffer, index: str) -> str:
         element, pointer = value_type(stored_dtype(buffer.dtype)), self.pointers[buffer].value

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...ir.dtype import BOOL, FLOAT16, FLOAT32, FLOAT64, INDEX, DType, as_dtype
+from ...ir.dtype import BOOL, FLOAT16, FLOAT32, FLOAT64, INDEX, INT32, DType, as_dtype
 from ...ir.errors import InternalError
 from ...ir.expr import Apply
 from ...ir.semantics import COMPARISONS, INDEX_LIMIT, PREDICATES
@@ -46,6 +46,8 @@ class Operators:
             return moved
         if operator == "cast":
             return self._cast(node, operands[0])
+        if operator == "cast_to_nearest":
+            return self._saturate(source, operands[0], dtype, rounds=True)
         if _is_narrow_float(source):
             raise _unexpanded(node)
         if operator in COMPARISONS:
@@ -323,7 +325,7 @@ class Operators:
             return let(f"fpext {half} {let(f'bitcast {before} {value} to {half}')} to {after}")
         return let(f"bitcast {half} {let(f'fptrunc {before} {value} to {half}')} to {after}")
 
-    def _saturate(self, source: DType, value: str, dtype: DType) -> str:
+    def _saturate(self, source: DType, value: str, dtype: DType, rounds: bool = False) -> str:
         builder, instruction = self.builder, "fptosi" if dtype.is_signed else "fptoui"
         if self.target.architecture == "aarch64":
             name = f"llvm.{instruction}.sat.{suffix(dtype)}.{suffix(source)}"
@@ -339,7 +341,12 @@ class Operators:
             ceiling = literal(source, float(greatest))
             below = self.compare("lt", source, inside, ceiling)
             inside = builder.select(below, source, inside, ceiling)
-            return self._convert(instruction, source, inside, dtype)
+            if not rounds:
+                return self._convert(instruction, source, inside, dtype)
+            wide = INT32.with_lanes(dtype.lanes)
+            name = f"llvm.lrint.{suffix(wide)}.{suffix(source)}"
+            nearest = builder.call(value_type(wide), name, (value_type(source), inside))
+            return self._convert("trunc", wide, nearest, dtype)
         too_large = self.compare("ge", source, value, literal(source, float(greatest + 1)))
         converted = self._convert(instruction, source, inside, dtype)
         return builder.select(too_large, dtype, literal(dtype, greatest), converted)

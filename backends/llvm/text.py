@@ -200,6 +200,30 @@ class Builder:
                 )
         return result
 
+    def joined(self, element: str, width: int, parts: Sequence[str], picks: Sequence[int]) -> str:
+        """Pick lanes from any number of vectors of `width` lanes."""
+        while len(parts) > 2:
+            pairs = zip(parts[::2], [*parts[1::2], "poison"], strict=False)
+            parts = [self.shuffle(element, width, *two, range(2 * width)) for two in pairs]
+            width *= 2
+        first, second, *_ = (*parts, "poison")
+        return self.shuffle(element, width, first, second, picks)
+
+    def by_parts(
+        self, dtype: DType, width: int, emit: Callable[..., str], *operands: tuple[str, str]
+    ) -> str:
+        """A lane-wise operation that takes `width` lanes at a time, padded with zeros.
+
+        Each operand is the type of its elements and its value.
+        """
+        lanes, parts = dtype.lanes, []
+        for first in range(0, lanes, width):
+            picks = [min(lane, lanes) for lane in range(first, first + width)]
+            parts.append(
+                emit(*(self.shuffle(x, lanes, y, "zeroinitializer", picks) for x, y in operands))
+            )
+        return self.joined(value_type(dtype.scalar), width, parts, range(lanes))
+
     def lane(self, dtype: DType, value: str, lane: int) -> str:
         return self.shuffle(value_type(dtype.scalar), dtype.lanes, value, "poison", [lane])
 

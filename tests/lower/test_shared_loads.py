@@ -1,0 +1,100 @@
+"""Records, windows and gathers that are read by whole vectors and shuffles."""
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from support.backend_kernels import AVX2, NEON
+from support.vector_kernels import (
+    FAST_GATHERS,
+    ICE_LAKE,
+    TARGETS,
+    across,
+    assert_gives,
+    final_function,
+    random_array,
+)
+from tilewright import te
+from tilewright.ir.interpreter import interpret
+
+RECORDS = [
+    ("uint8", 3),
+    ("uint8", 4),
+    ("uint16", 6),
+    ("float32", 9),
+    ("float32", 8),
+    ("int32", 5),
+]
+
+
+@pytest.mark.parametrize("target", [ICE_LAKE, AVX2, NEON])
+@pytest.mark.parametrize(("dtype", "length"), RECORDS)
+def test_the_fields_of_records_in_reverse(dtype, length, target):
+    lanes = tw.Target(target).lanes(dtype)
+    a = te.placeholder((2 * lanes, length), dtype)
+    b = te.compute(a.shape, lambda i, c: a[i, length - 1 - c])
+    data = random_array(a)
+    assert_gives(data[:, ::-1].copy(), across(b, 0, lanes), [a, b], [data], target)
+    text = str(final_function(across(b, 0, lanes), [a, b], target))
+    assert f", {length}, {lanes})" not in text, text
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("stride", "taps"), [(1, (0, 1, 2, 19)), (2, range(5)), (4, (0, 1, 2))])
+def test_a_window_reads_nothing_past_its_last_tap(stride, taps, target):
+    a = te.placeholder((63 * stride + max(taps) + 1,), "int32")
+    b = te.compute((64,), lambda i: sum(a[i * stride + tap] * (tap + 1) for tap in taps))
+    data = random_array(a)
+    wanted = sum(data[tap::stride][:64] * (tap + 1) for tap in taps)
+    assert_gives(wanted, across(b, 0, 32), [a, b], [data], target)
+
+
+def test_a_stencil_makes_few_loads_where_they_would_straddle_lines():
+    a = te.placeholder((1026,), name="A")
+    b = te.compute((1024,), lambda i: a[i] + a[i + 1] + a[i + 2])
+    assembly = tw.build(across(b, 0, 64), [a, b], ICE_LAKE).get_source("asm")
+    assert "valign" in assembly or "vpermt2" in assembly
+
+
+@pytest.mark.parametrize("target", [ICE_LAKE, AVX2, NEON, *FAST_GATHERS])
+@pytest.mark.parametrize(
+    ("dtype", "size", "length"),
+    [("uint8", 256, 1), ("uint8", 41, 1), ("float32", 20, 1), ("float64", 37, 1), ("int16", 999, 1),
+     ("uint8", 300, 3), ("float32", 300, 3), ("float32", 300, 2), ("float64", 300, 1)],
+)  # fmt: skip
+def test_gathers_of_adjacent_elements(dtype, size, length, target):
+    table, places = te.placeholder((size, length), dtype), te.placeholder((37,), "int32")
+    b = te.compute((length, 37), lambda c, i: table[places[i], c])
+    schedule = across(b, 1, 16)
+    schedule[b].reorder(*(schedule[b].leaf_iter_vars[at] for at in (1, 0, 2)))
+    schedule[b].unroll(b.op.axis[0])
+    chosen = np.random.default_rng(0).integers(0, size, 37, "int32")
+    chosen[[1, 35]], chosen[[2, 36]] = 0, size - 1
+    data = random_array(table)
+    assert_gives(data[chosen].T.copy(), schedule, [table, places, b], [data, chosen], target)
+
+
+@pytest.mark.parametrize("target", [ICE_LAKE, AVX2, *FAST_GATHERS])
+def test_a_guarded_gather_from_a_table_of_any_size(target):
+    size = te.size_var("size")
+    table, places = te.placeholder((size,)), te.placeholder((32,), "int32")
+
+    def element(i):
+        return te.if_then_else(te.all(places[i] >= 0, places[i] < size), table[places[i]], -1.0)
+
+    b = te.compute((32,), element)
+    chosen = np.array([0, -1, 4, 5, 2**31 - 1, -(2**31), 3, 10**6] * 4, "int32")
+    wanted = np.where((chosen >= 0) & (chosen < 5), chosen, -1).astype("float32")
+    arrays = [np.arange(5, dtype="float32"), chosen]
+    assert_gives(wanted, across(b, 0, 16), [table, places, b], arrays, target)
+
+
+def test_pixels_of_a_scratch_buffer_are_read_as_four_channels_inside_it():
+    a, places = te.placeholder((90, 3), name="A"), te.placeholder((16,), "int32")
+    doubled = te.compute(a.shape, lambda i, c: a[i, c] * 2, "doubled")
+    b = te.compute((16, 3), lambda i, c: doubled[places[i], c])
+    function = final_function(across(b, 0, 8), [a, places, b], AVX2)
+    data, chosen = random_array(a), np.arange(74, 90, dtype="int32")
+    interpret(function, data, chosen, result := np.empty((16, 3), "float32"))
+    np.testing.assert_array_equal(result, data[chosen] * 2)
+    assert "float32[271]" in str(function)
