@@ -153,12 +153,13 @@ class _Narrower:
 
 def _has_narrow_source(node: Expr) -> bool:
     source = node.operands[0].dtype if operator_of(node) == "cast" else node.dtype
-    return node.dtype.lanes > 1 and is_data_integer(node.dtype) and source.bits <= 16
+    return source.bits <= 16
 
 
 def narrow_integers(function: Function) -> Function:
     nodes = post_order(all_expressions(function.body))
-    if not any(map(_has_narrow_source, nodes)):
+    integers = [node for node in nodes if is_data_integer(node.dtype)]
+    if not any(map(_has_narrow_source, integers)) or all(x.dtype.lanes == 1 for x in integers):
         return function
     ranges = ValueRanges(function.body)
     narrowed = {

@@ -9,6 +9,7 @@ from ..ir.target import Target
 from ..ir.verify import verify
 from .bind_arguments import bind_arguments, check_variables
 from .cut_vectors import cut_vectors
+from .drop_repeated_checks import drop_repeated_checks
 from .expand_math import expand_math
 from .flatten_buffers import flatten_buffers
 from .hoist_divisions import hoist_divisions
@@ -55,6 +56,7 @@ def cpu_passes(target: Target) -> list[Pass]:
         partial(cut_vectors, target=target),
         partial(vectorize_loops, target=target),
         partial(unmask_tiles, target=target),
+        drop_repeated_checks,
         pair_products,
         narrow_integers,
         shape_gathers,

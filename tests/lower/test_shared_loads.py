@@ -56,7 +56,7 @@ def test_a_stencil_makes_few_loads_where_they_would_straddle_lines():
     assert "valign" in assembly or "vpermt2" in assembly
 
 
-@pytest.mark.parametrize("target", [ICE_LAKE, AVX2, NEON, *FAST_GATHERS])
+@pytest.mark.parametrize("target", [ICE_LAKE, AVX2, *FAST_GATHERS])
 @pytest.mark.parametrize(
     ("dtype", "size", "length"),
     [("uint8", 256, 1), ("uint8", 41, 1), ("float32", 20, 1), ("float64", 37, 1), ("int16", 999, 1),

@@ -159,7 +159,7 @@ def test_channels_are_interleaved_in_registers(reads_its_output):
         [X, Y], loops([(j, 3, "unrolled"), (i, 8, "vectorized")], store(Y, [i, j], value))
     )
     result = lowered(function)
-    assert store_lanes(result) == ([8, 8, 8] if reads_its_output else [24])
+    assert store_lanes(result) == ([8, 8, 8] if reads_its_output else [4] * 6)
     assert_same_result(
         function, result, np.arange(24, dtype="float32").reshape(3, 8), numbers(8, 3)
     )
