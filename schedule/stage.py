@@ -295,9 +295,13 @@ class Stage(StageState):
         """Compute, in each iteration of a loop of `parent`, just what that iteration needs.
 
         A scan runs all its steps there, for the part of its independent dimensions that is needed.
+        An output, or a stage that is also read after the loop, is stored whole, so the iterations
+        must need all of it between them.
         """
-        if self.is_output or not isinstance(self.op, ScanOp):
+        if self.is_output and not self._has_readers():
             self._require_movable("compute_at")
+        if not isinstance(self.op, ScanOp):
+            self._compute_op("compute_at")
         self._storage.computed_at = self._site(parent, scope, "compute_at")
         self._storage.inlined = False
 
@@ -322,6 +326,10 @@ class Stage(StageState):
         assert site.stage is not None
         site.stage._compute_op("compute_with")
         self._loops.companion = site
+
+    def _has_readers(self) -> bool:
+        inputs = (tensor for stage in self._schedule.stages for tensor in stage.op.input_tensors)
+        return any(tensor.op is self.origin_op for tensor in inputs)
 
     def _require_movable(self, primitive: str) -> ComputeOp:
         if self.is_output:

@@ -27,11 +27,11 @@ from ...schedule.binding import is_virtual, thread_from_data
 from ...schedule.schedule import Schedule
 from ...schedule.stage import Stage
 from ..stages.generate import Generator
-from ..stages.graph import Graph, Node
+from ..stages.graph import Graph, Node, enclosing
 from ..stages.guards import Guard, guarded
 from ..stages.levels import Outline, only_if
 from ..stages.nest import Nest, zero_based
-from ..stages.placement import Place, enclosing
+from ..stages.placement import Place
 from ..stages.regions import check_read_levels, read_region
 from ..stages.spans import Span, fit_span
 from ..stages.statements import direct_outline, fill_padding
@@ -64,6 +64,10 @@ def _thread_tags(node: Node, iter_type: int) -> list[str]:
     return [tag for axis, tag in tags if tag in THREAD_TAGS and axis.iter_type == iter_type]
 
 
+def _is_inside_threads(node: Node) -> bool:
+    return any(bindings(each) for each in (node, *(outer for outer, _ in enclosing(node))))
+
+
 def _schedule_copy(node: Node) -> None:
     """Give threads to a tensor that is stored although its stage has no loops of its own."""
     stage = node.stage = Stage(Schedule([]), node.stage.op)
@@ -93,6 +97,10 @@ class KernelGenerator(Generator):
         for node in graph.nodes:
             if _is_scan(node) and node.parent is not None:
                 reason = "on a GPU the host runs a scan's steps"
+                node.refuse("be attached", reason, "use compute_root", node.location)
+            is_scratch = not all(tensor in arguments for tensor in node.outputs)
+            if node.is_stored_whole and (is_scratch or _is_inside_threads(node)):
+                reason = "it is needed outside that loop, and on a GPU only a kernel stores it"
                 node.refuse("be attached", reason, "use compute_root", node.location)
             node.host, node.shared = None, 0  # stages that share loops are still two launches
             if node.is_copy or (node.stage._storage.inlined and not bindings(node)):

@@ -16,12 +16,13 @@ from ...ir.target import Target
 from ...ir.tensor import Tensor
 from ...ir.traverse import substitute
 from .conditions import holds_inside, is_conditional
+from .coverage import check_disjoint
 from .externs import extern_statement
-from .graph import Graph, Node
+from .graph import Graph, Node, enclosing, is_inside
 from .guards import Guards
 from .levels import Outline, only_if, scope, share_loops
 from .nest import Nest
-from .placement import Place, enclosing, is_inside, locate
+from .placement import Place, locate
 from .prefetches import prefetch_box, prefetch_share
 from .regions import box_of, check_read_levels, is_read_early, read_region
 from .scan_storage import ScanStorage
@@ -75,10 +76,13 @@ class Generator:
             outside = self.guards[node.parent].contexts[node.level]
             if node in self.scans:
                 self.scans[node].box = self._scan_box(node, node.parent, spans)
-            elif node.starts is not None:
-                spans = self.scans[node.starts].cut(spans)
-            else:
+                spans = self.scans[node].cut(spans)
+            elif node.starts is None:
                 spans, home = self._attached_spans(node, node.parent, spans, home)
+        if node.starts is not None:
+            spans = self.scans[node.starts].first_rows(spans)
+        if node.is_stored_whole:
+            check_disjoint(node, spans, self.nests, outside)
         if node.definition is not None:
             shared = self.shared_variables.get(node.host or node, [])[: node.shared or None]
             own = spans if isinstance(node.stage.op, ComputeOp) else ()
@@ -113,7 +117,7 @@ class Generator:
         check_read_levels(scan, self.nests[parent])
         analyzer, level = self.guards[parent].contexts[scan.level], scan.level
         regions = [
-            read_region({result}, scan.consumers, parent, level, self.nests, analyzer)
+            read_region({result}, scan.inner_readers(), parent, level, self.nests, analyzer)
             for result in scan.outputs
         ]
         places = self.scans[scan].step.independent_dimensions()
@@ -135,7 +139,7 @@ class Generator:
     ) -> tuple[Sequence[Span], Place]:
         check_read_levels(node, self.nests[parent])
         analyzer = self.guards[parent].contexts[node.level]
-        readers = [each for each in node.consumers if not isinstance(each.stage.op, ScanOp)]
+        readers = [x for x in node.inner_readers() if not isinstance(x.stage.op, ScanOp)]
 
         def region(windows: Mapping[Node, Sequence[Span]] | None) -> list[Interval]:
             tensors, level = set(node.outputs), node.level
@@ -204,7 +208,7 @@ class Generator:
     def _allocate(self, node: Node, spans: Sequence[Span], home: Place) -> None:
         plan = node.result._storage
 
-        def scratch(name: str, like: Tensor | Var, own: Sequence[Span]) -> Storage:
+        def scratch(name: str, like: Tensor | Var, own: Sequence[Span], home: Place) -> Storage:
             storage = Storage(name, like.dtype, own, plan.layout, node.result.scope, self.sizes)
             if plan.alignments:
                 storage.align(plan.alignments, self.sizes)
@@ -217,9 +221,10 @@ class Generator:
             own = spans
             if node in self.scans:
                 own = self.scans[node].stored(tensor, self.target)
-            elif not isinstance(node.stage.op, ComputeOp):  # its outputs may differ in shape
+            elif node.is_stored_whole or not isinstance(node.stage.op, ComputeOp):
                 own = [whole_span(to_index(extent)) for extent in tensor.shape]
-            self.storages[tensor] = scratch(tensor.name, tensor, own)
+            where = (None, 0) if node.is_stored_whole else home
+            self.storages[tensor] = scratch(tensor.name, tensor, own, where)
         if isinstance(op := node.stage.op, ScanOp):
             for result, *parts in zip(
                 node.outputs, op.init, op.update, op.state_placeholder, strict=True
@@ -229,7 +234,7 @@ class Generator:
         if nest and node.epilogue and outer_reduce_loops(nest.loops, nest.barrier):
             variables = node.epilogue.variables
             if [x.dtype for x in variables] != [x.dtype for x in node.outputs]:
-                self.partials[node] = [scratch(each.name, each, spans) for each in variables]
+                self.partials[node] = [scratch(x.name, x, spans, home) for x in variables]
 
     # ------------------------------------------------------------------ producers first
 
@@ -254,7 +259,8 @@ class Generator:
                 outlines[node] = tensorize(outline, writer, self.nests, self.graph, check_bounds)
             if node.scan is None and not node.result._storage.slides:
                 scratch = [tensor for tensor in node.outputs if tensor not in self.arguments]
-                here += [self.padding(self.storages[tensor], node) for tensor in scratch]
+                home = placed[None, 0] if node.is_stored_whole else here
+                home += [self.padding(self.storages[tensor], node) for tensor in scratch]
             host = node.host or node
             if all(each in outlines for each in (host, *self.guests.get(host, ()))):
                 here.append(only_if(self._needed(host), self._fold(host, outlines)))

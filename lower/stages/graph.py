@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, NoReturn
 
@@ -51,6 +51,7 @@ class Node:
     host: Node | None = None  # the node whose first `shared` loops it runs in
     shared: int = 0
     turn: int = 0  # the nodes of one place run in this order
+    is_stored_whole: bool = False  # although it is attached: each iteration fills its part
     is_copy: bool = False  # added to fill an argument, so nobody has scheduled it
     producers: list[Node] = field(default_factory=list)
     consumers: list[Node] = field(default_factory=list)
@@ -64,6 +65,12 @@ class Node:
         """The user's line that attached it, or else the one that defined it."""
         return self.site.location if self.site else self.stage.origin_op.location
 
+    def inner_readers(self) -> list[Node]:
+        """Those inside the loop that it is attached to, which decide what it computes there."""
+        if not self.is_stored_whole or self.parent is None:
+            return self.consumers
+        return [x for x in self.consumers if is_inside(x, self.parent, self.level)]
+
     def inputs(self) -> list[Tensor]:
         if self.definition is None or isinstance(self.stage.op, ScanOp):
             return self.stage.op.input_tensors
@@ -74,6 +81,17 @@ class Node:
         self, action: str, reason: str, remedy: str, location: Location | None = None
     ) -> NoReturn:
         self.stage._refuse(action, reason, remedy, location)
+
+
+def enclosing(node: Node) -> Iterator[tuple[Node, int]]:
+    """The places that a node runs in, innermost first."""
+    while node.parent is not None:
+        yield node.parent, node.level
+        node = node.parent
+
+
+def is_inside(node: Node, parent: Node, level: int) -> bool:
+    return node is parent or any(x is parent and depth >= level for x, depth in enclosing(node))
 
 
 @dataclass(eq=False)

@@ -1,32 +1,24 @@
 """Where each node runs: inside which loop of which other node, and in what order.
 
-Guarantees that every reader of an attached node runs inside the loop that it is attached to.
+Guarantees that every reader of an attached node runs inside the loop that it is attached to, or
+else that the node is stored whole and the reader runs after all of it is computed.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
+from typing import NoReturn
 
 from ...ir.operation import ComputeOp, ScanOp, topological_order
 from ...ir.tensor import Tensor
 from ...schedule.stage import Stage
 from ...schedule.stage_state import Site
-from .graph import Graph, Node
+from .coverage import is_covered
+from .graph import Graph, Node, enclosing, is_inside
 
 # The inside of the first so many loops of a node, or with no node the top of the kernel.
 Place = tuple[Node | None, int]
-
-
-def enclosing(node: Node) -> Iterator[tuple[Node, int]]:
-    """The places that a node runs in, innermost first."""
-    while node.parent is not None:
-        yield node.parent, node.level
-        node = node.parent
-
-
-def is_inside(node: Node, parent: Node, level: int) -> bool:
-    return node is parent or any(x is parent and depth >= level for x, depth in enclosing(node))
 
 
 def locate(node: Node, site: Site, action: str, nodes: Mapping[Stage, Node]) -> Place:
@@ -61,36 +53,39 @@ def place_nodes(graph: Graph, wanted: Collection[Tensor]) -> None:
     # Readers first: then the walk up from a reader is known to end.
     for node in reversed(graph.nodes):
         if node.parent is not None:
-            _check_readers(node, node.parent, order)
+            _check_readers(node, node.parent, order, wanted)
     companions = [node for node in graph.nodes if node.stage._loops.companion is not None]
     for node in companions:
         _join(node, nodes)
-    if companions:
-        _order_companions(graph, companions)
+    _reorder(graph, companions)
     # Stages that share loops run when the last of them would.
     turns = {node.host or node: turn for turn, node in enumerate(graph.nodes)}
     for node in graph.nodes:
         node.turn = turns[node.host or node]
 
 
-def _check_readers(node: Node, parent: Node, order: Mapping[Node, int]) -> None:
+def _check_readers(
+    node: Node, parent: Node, order: Mapping[Node, int], wanted: Collection[Tensor]
+) -> None:
     axis = parent.stage.leaf_iter_vars[node.level - 1]
     action = f"be computed at axis {axis.name!r} of {parent.name!r}"
-    location = node.location
     if order[parent] < order[node]:
         reason = f"{parent.name!r} does not read it"
-        node.refuse(action, reason, "attach a producer to its reader", location)
-    for reader in node.consumers:
-        if not is_inside(reader, parent, node.level):
-            node.refuse(
-                action,
-                f"{reader.name!r} reads it outside that loop",
-                f"compute {node.name!r} further out, or attach {reader.name!r} inside that loop",
-                location,
-            )
-        if reader.definition is None:
-            reason = f"the extern {reader.name!r} needs all of it"
-            node.refuse(action, reason, "use compute_root", location)
+        node.refuse(action, reason, "attach a producer to its reader", node.location)
+    outside = [reader for reader in node.consumers if not is_inside(reader, parent, node.level)]
+    is_result = node.site is not None and any(tensor in wanted for tensor in node.outputs)
+    if not (outside or is_result):
+        return
+    node.is_stored_whole = is_covered(node)
+    if not node.is_stored_whole:
+        reason = "all of it is a result"
+        remedy = "use compute_root, or attach a copy of it made by s.cache_write"
+        if outside:
+            reader = outside[0].name
+            reason = f"{reader!r} reads it outside that loop"
+            remedy = f"compute {node.name!r} further out, or attach {reader!r} inside that loop"
+        reason += ", and the iterations may leave elements out"
+        node.refuse(action, reason, remedy, node.location)
 
 
 def _place_inits(scan: Node) -> None:
@@ -161,29 +156,54 @@ def _join(node: Node, nodes: Mapping[Stage, Node]) -> None:
     node.host, node.shared = host, shared
 
 
-def _order_companions(graph: Graph, guests: list[Node]) -> None:
-    """Order the nodes so that those that share loops follow all their producers, and come before
-    all their readers."""
+def _reorder(graph: Graph, guests: list[Node]) -> None:
+    """Nodes that share loops follow all their producers, and come before all their readers. A
+    reader of an attached stage that is stored whole follows the loops that fill it."""
     members: dict[Node, list[Node]] = {}
     for guest in guests:
         assert guest.host is not None
         members[guest] = members.setdefault(guest.host, [guest.host])
         members[guest].append(guest)
+    fillers: dict[Node, dict[Node, Node]] = defaultdict(dict)
+    for node in graph.nodes:
+        if node.is_stored_whole:
+            (parent, level), *_ = places = list(enclosing(node))
+            for reader in (x for x in node.consumers if not is_inside(x, parent, level)):
+                fillers[reader][places[-1][0]] = node
+    if not (members or fillers):
+        return
 
     def before(node: Node) -> list[Node]:
-        producers = (x for each in members.get(node, [node]) for x in each.producers)
+        group = members.get(node, [node])
+        producers = (x for each in group for x in (*each.producers, *fillers.get(each, ())))
         return [each for producer in producers for each in members.get(producer, [producer])]
 
     ordered: list[Node] = topological_order(graph.nodes, before)  # type: ignore[arg-type,assignment]
-    places = {node: place for place, node in enumerate(ordered)}
-    late = [node for node in ordered if any(places[x] >= places[node] for x in before(node))]
+    turns = {node: turn for turn, node in enumerate(ordered)}
+    late = [node for node in ordered if any(turns[x] >= turns[node] for x in before(node))]
     if late:
-        guest = next((each for each in guests if members[each] is members.get(late[0])), guests[0])
-        assert guest.host is not None and guest.stage._loops.companion is not None
-        guest.refuse(
-            f"compute_with {guest.host.name!r}",
-            "one of the stages that would share loops needs the result of another",
-            "use compute_at for a producer",
-            guest.stage._loops.companion.location,
-        )
+        _refuse_cycle(late[0], members, fillers)
     graph.nodes = ordered
+
+
+def _refuse_cycle(
+    late: Node, members: Mapping[Node, list[Node]], fillers: Mapping[Node, Mapping[Node, Node]]
+) -> NoReturn:
+    # The search may close a cycle at any of its edges, so `late` is only the likeliest culprit.
+    if late not in members and fillers:
+        reader = late if late in fillers else next(iter(fillers))
+        root, node = next(iter(fillers[reader].items()))
+        node.refuse(
+            f"be computed inside {root.name!r}",
+            f"{reader.name!r} reads it outside that loop, and cannot wait until all of it is done",
+            f"compute {node.name!r} further out, or attach {reader.name!r} inside that loop",
+            node.location,
+        )
+    guest = members.get(late, next(iter(members.values())))[1]
+    assert guest.host is not None and guest.stage._loops.companion is not None
+    guest.refuse(
+        f"compute_with {guest.host.name!r}",
+        "one of the stages that would share loops needs the result of another",
+        "use compute_at for a producer",
+        guest.stage._loops.companion.location,
+    )

@@ -11,9 +11,8 @@ from ...ir.expr import ONE, ZERO, Const, Expr, TensorLoad, Var, operator_of
 from ...ir.operators import binary, select
 from ...ir.tensor import Tensor
 from ...ir.traverse import memory_nodes, post_order, rebuild, substitute_all, transform
-from .graph import Node
+from .graph import Node, enclosing
 from .nest import Nest
-from .placement import enclosing
 from .spans import Span
 
 # Computing a shorter row whole, in loops of constant extent, costs less than finding its ends.

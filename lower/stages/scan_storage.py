@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ...ir.definition import Definition
-from ...ir.expr import Const, index_constant
+from ...ir.expr import ZERO, Const, index_constant
 from ...ir.indexing import to_index
 from ...ir.operation import ScanOp
 from ...ir.target import Target
@@ -66,6 +66,11 @@ class ScanStorage:
         """The part of a state, an init or an update that is computed."""
         return [self.box.get(place, span) for place, span in enumerate(whole)]
 
+    def first_rows(self, whole: Sequence[Span]) -> list[Span]:
+        """The part of an init that is computed. A symbolic state may have fewer rows than it."""
+        rows, *others = self.cut(whole)
+        return [replace(rows, limits=(ZERO, to_index(self.op.update[0].shape[0]))), *others]
+
     def confine(self, node: Node, spans: Sequence[Span]) -> list[Span]:
         """The spans of another stage of the step, limited to what the scan's box needs.
 
@@ -83,7 +88,9 @@ class ScanStorage:
 
     def stored(self, result: Tensor, target: Target) -> list[Span]:
         """The scratch storage of a result that is not an argument."""
-        spans = self.cut([whole_span(to_index(extent)) for extent in result.shape])
+        spans = [whole_span(to_index(extent)) for extent in result.shape]
+        if not self.scan.is_stored_whole:
+            spans = self.cut(spans)
         if (rows := self._live_rows(result)) is not None:
             spans[0] = replace(spans[0], size=index_constant(rows), folded=True)
             if (

@@ -47,11 +47,10 @@ from ...schedule.tensorizing import Tensorization
 from ..legality import check_concurrent_loops
 from ..loop_tools import replace_buffers, substitute_statement
 from ..memory_safety import check_statement
-from .graph import Graph, Node
+from .graph import Graph, Node, enclosing
 from .intrinsic_match import Match, Window
 from .levels import Level, Outline
 from .nest import Nest
-from .placement import enclosing
 from .statements import Writer
 from .storage import write
 

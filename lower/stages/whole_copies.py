@@ -8,14 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
-from ...ir.definition import is_own_element
-from ...ir.expr import TRUE, Expr, TensorLoad, operator_of
-from ...ir.indexing import to_index
+from ...ir.expr import Expr, TensorLoad
 from ...ir.operation import ComputeOp, PlaceholderOp, ScanOp
 from ...ir.tensor import Tensor
-from ...ir.traverse import memory_nodes, rebuild, transform
+from ...ir.traverse import rebuild, transform
 from ...schedule.schedule import Schedule
 from ...schedule.stage import Stage
+from .coverage import reads_every_element
 from .graph import Graph, Node
 
 
@@ -24,7 +23,7 @@ def _is_covered(node: Node, graph: Graph) -> bool:
     if len(node.consumers) != 1 or node.stage._storage.slides or isinstance(node.stage.op, ScanOp):
         return False
     (reader,) = node.consumers
-    if reader.site is not None or reader.definition is None or reader.definition.reducer:
+    if reader.site is not None or any(isinstance(x.stage.op, ScanOp) for x in reader.consumers):
         return False
     if reader.stage.op in graph.in_steps or reader.stage.op in graph.clipped:
         return False
@@ -32,20 +31,8 @@ def _is_covered(node: Node, graph: Graph) -> bool:
         return False
     if any(kind != "unrolled" for kind, _ in reader.stage._loops.kinds.values()):
         return False
-    nodes = memory_nodes(reader.definition.values)
-    return (
-        isinstance(reader.stage.op, ComputeOp)
-        and reader.definition.condition is TRUE
-        and [id(to_index(extent)) for extent in node.outputs[0].shape]
-        == [id(each.extent) for each in reader.definition.elements]
-        and not any(operator_of(each) == "if_then_else" for each in nodes)
-        and any(
-            isinstance(each, TensorLoad)
-            and each.tensor in set(node.outputs)
-            and is_own_element(each, reader.definition.elements)
-            for each in nodes
-        )
-    )
+    is_elementwise = isinstance(reader.stage.op, ComputeOp) and reader.stage.op.reduction is None
+    return is_elementwise and reads_every_element(reader, node)
 
 
 def _copy(node: Node, copies: Mapping[Tensor, Tensor]) -> Node:
@@ -70,7 +57,8 @@ def add_whole_copies(graph: Graph, arguments: Collection[Tensor]) -> dict[Tensor
     """Add the nodes. Returns the tensor that fills each argument that needs one."""
     # A reduction with a fused epilogue never stores its own results.
     fused = {x for x in graph.nodes if (tile := x.stage._loops.accumulator) and tile.epilogue}
-    partial = fused | {node for node in graph.nodes if node.site is not None}
+    # An attached output fills its whole tensor, or is refused.
+    partial = fused | {x for x in graph.nodes if x.site is not None and not x.stage.is_output}
     scanned = {
         producer
         for node in graph.nodes

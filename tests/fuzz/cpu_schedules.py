@@ -1,7 +1,7 @@
 """The choices of a random schedule that belong to the CPU."""
 
 from tilewright import te
-from tilewright.ir.expr import Const, TensorLoad
+from tilewright.ir.expr import TRUE, ZERO, Const, TensorLoad
 from tilewright.ir.traverse import memory_nodes
 from tilewright.schedule.packing import accesses
 from tilewright.schedule.rewriting import full_extents
@@ -11,7 +11,22 @@ from .schedules import Scheduler, has_fixed_bounds, is_compute, is_spatial, redu
 LONGEST_UNROLLED = 5
 
 
+def reads_all(reader, op):
+    """Whether each point of the reader's domain reads another element, and none is left out."""
+    definition, shape = reader.definition, op.definition.elements
+    extents = {id(x.var): x.extent for x in definition.domain if x.start is ZERO}
+    return definition.condition is TRUE and any(
+        isinstance(load, TensorLoad)
+        and load.tensor.op is op
+        and len(set(map(id, load.operands))) == len(shape) == len(definition.domain)
+        and all(extents.get(id(i)) is x.extent for i, x in zip(load.operands, shape, strict=True))
+        for load in memory_nodes(definition.values)
+    )
+
+
 class CpuScheduler(Scheduler):
+    is_cpu = True
+
     def __init__(self, script, arguments):
         super().__init__(script, arguments)
         self.companions, self.partners, self.epilogues, self.tiles = set(), {}, {}, {}
@@ -29,16 +44,34 @@ class CpuScheduler(Scheduler):
         self.apply(stage, "tensorize", rows, intrinsic)
         self.tensorized[stage] = 3
 
-    def may_attach_scans(self):
-        return True
-
     def place_scan(self, stage):
         is_scratch = not stage.is_output and stage not in self.arguments
-        if self.chance(0.7) and self.allowed(is_scratch and self.may_attach_scans()):
+        if self.chance(0.7) and self.allowed(is_scratch and self.is_cpu):
             self.attach(stage)
         super().place_scan(stage)
 
+    def attach_whole(self, stage):
+        """Attach a stage that must be stored whole to a serial reader that needs all of it."""
+        readers = self.readers(stage)
+        if stage in self.cells | self.scan_parts or not (is_compute(stage) and readers):
+            return
+        reader = self.pick(readers)
+        is_free = reader not in self.places.keys() | self.cells | self.companions | self.scan_parts
+        is_first = not any(self.needs(reader, each) for each in readers)
+        if not (is_compute(reader) and self.allowed(is_free and is_first)):
+            return
+        sites = [x for x in self.around(reader) if not self.is_read_early(stage, *x)]
+        if sites and self.allowed(reads_all(reader.op, stage.origin_op)):
+            site = self.pick(sites)
+            if self.allowed(all(map(self.is_serial, sites[: sites.index(site) + 1]))):
+                self.apply(stage, "compute_at", *self.site(site))
+                self.places[stage] = site
+                self.companions.add(reader)
+
     def annotate(self, stage):
+        is_shared = stage.is_output or len(self.readers(stage)) > 1
+        if is_shared and stage not in self.places and self.is_cpu and self.chance(0.5):
+            self.attach_whole(stage)
         leaves = stage.leaf_iter_vars
         if stage in self.tensorized and is_spatial(leaves[0]) and self.chance(0.3):
             self.mark(stage, leaves[0], "parallel")

@@ -16,6 +16,7 @@ def is_static(stage):
 class GpuScheduler(CpuScheduler):
     """It adds threads to the loop annotations that a GPU shares with the CPU."""
 
+    is_cpu = False
     scopes = ("local", "shared", "shared", "global")
 
     def __init__(self, script, arguments):
@@ -24,9 +25,6 @@ class GpuScheduler(CpuScheduler):
 
     def shape(self, stage):
         self.shape_loops(stage, self.pick({0: 1, 1: 3, 2: 3, 3: 3, 4: 2}))
-
-    def may_attach_scans(self):
-        return False
 
     def sites(self, stage):
         """A thread's memory has a fixed size, and all threads must reach what they share."""
