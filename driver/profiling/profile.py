@@ -25,8 +25,7 @@ from ...ir.operation import ComputeOp, ScanOp, ScatterOp
 from ...ir.operators import binary, cast
 from ...ir.statement import Evaluate, Function, Statement, Store, block
 from ...ir.tensor import Tensor
-from ...lower.stages.graph import Graph, Node
-from ...lower.stages.placement import enclosing
+from ...lower.stages.graph import Graph, Node, enclosing
 from ...runtime.module import Module
 from ...runtime.threads import get_num_threads
 from ...runtime.timing import duration

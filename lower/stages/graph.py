@@ -176,7 +176,7 @@ def build_graph(
 ) -> Graph:
     """A node for each stage that is not inlined, and for each inlined one that is an argument."""
     graph = Graph([], in_steps=steps.in_steps, clipped=steps.clipped)
-    inliner = Inliner()
+    inliner, present = Inliner(), set(stages)
     # An extern and a scan need their inputs in memory, whatever was said about them.
     stored: set[Operation] = {
         tensor.op
@@ -200,6 +200,8 @@ def build_graph(
             definition = _inlined(stage, definition, inliner)
         movable = isinstance(op, ComputeOp | ScanOp) and not stage._storage.inlined
         site = site_of(stage) if movable else None
+        if site is not None and site.stage not in present:
+            site = None  # with constants, its parent is in the other part of the schedule
         graph.nodes.append(Node(stage, stage, origin.outputs, definition, site))
     return graph
 

@@ -64,11 +64,16 @@ def place_nodes(graph: Graph, wanted: Collection[Tensor]) -> None:
         node.turn = turns[node.host or node]
 
 
+def _attachment(node: Node) -> str:
+    assert node.parent is not None
+    axis = node.parent.stage.leaf_iter_vars[node.level - 1]
+    return f"be computed at axis {axis.name!r} of {node.parent.name!r}"
+
+
 def _check_readers(
     node: Node, parent: Node, order: Mapping[Node, int], wanted: Collection[Tensor]
 ) -> None:
-    axis = parent.stage.leaf_iter_vars[node.level - 1]
-    action = f"be computed at axis {axis.name!r} of {parent.name!r}"
+    action = _attachment(node)
     if order[parent] < order[node]:
         reason = f"{parent.name!r} does not read it"
         node.refuse(action, reason, "attach a producer to its reader", node.location)
@@ -192,9 +197,9 @@ def _refuse_cycle(
     # The search may close a cycle at any of its edges, so `late` is only the likeliest culprit.
     if late not in members and fillers:
         reader = late if late in fillers else next(iter(fillers))
-        root, node = next(iter(fillers[reader].items()))
+        node = next(iter(fillers[reader].values()))
         node.refuse(
-            f"be computed inside {root.name!r}",
+            _attachment(node),
             f"{reader.name!r} reads it outside that loop, and cannot wait until all of it is done",
             f"compute {node.name!r} further out, or attach {reader.name!r} inside that loop",
             node.location,
