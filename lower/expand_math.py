@@ -3,7 +3,8 @@
 Requires final loop IR, of scalars and explicit vectors. Guarantees that afterwards:
 
 - each `accumulate` is a `fmuladd` if its term is a product, and otherwise an `add`;
-- no math function remains, so no kernel calls a C library;
+- no math function remains, so no kernel calls a C library, but for AVX-512 an `ldexp` of whole
+  registers, whose exponent is a cast of a whole number of the same float type;
 - float16 and bfloat16 values are only moved (loaded, stored, selected, reinterpreted, put into
   and taken from vectors), but for casts between float16 and float32 on a target that has them.
   Their arithmetic is done in float32 and rounded after every operator, as NumPy does.
@@ -100,6 +101,14 @@ def _expand(node: Apply, written: Sequence[Expr], target: Target) -> Expr:
         if operator_of(written[1]) == "mul":
             return apply("fmuladd", *term.operands, running)
         return apply("add", running, term)
+    fills_registers = node.dtype.lanes * node.dtype.itemsize % 64 == 0
+    if (
+        node.operator == "exp"
+        and fills_registers
+        and target.has_feature("avx512f")
+        and not target.is_gpu
+    ):
+        return exponential.exp_by_ldexp(Value(node.operands[0], True)).expr
     if definition := _definition(node.operator, node.dtype.bits, target):
         return definition(*(Value(operand, target.has_fma) for operand in node.operands)).expr
     return node

@@ -22,8 +22,10 @@ from .pad_tiles import pad_tiles
 from .pair_products import pair_products
 from .partition_loops import partition_loops
 from .passes import Pass, run_passes
+from .prefetch_streams import prefetch_streams
 from .shape_gathers import shape_gathers
 from .shape_loops import shape_loops
+from .share_divisors import share_divisors
 from .share_loads import share_loads
 from .shift_windows import shift_windows
 from .simplify_loops import simplify_loops
@@ -64,9 +66,11 @@ def cpu_passes(target: Target) -> list[Pass]:
         partial(shift_windows, target=target),
         partial(interleave_stores, target=target),
         transpose_stores,
+        partial(prefetch_streams, target=target),
         hoist_divisions,
         bind_arguments,
         partial(expand_math, target=target),
+        partial(share_divisors, target=target),
     ]
 
 

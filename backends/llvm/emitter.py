@@ -50,7 +50,7 @@ from .gathers import Gather, Gatherer, spill, spilled, spilled_lane
 from .lanes import constant_of, difference
 from .memory import Access, Pointer, Transfer, stored_dtype
 from .operators import Operators
-from .text import LIKELY, Builder, ModuleText, literal, value_type
+from .text import LIKELY, UNLIKELY, Builder, ModuleText, literal, value_type
 
 Plan = Access | Gather | Expr | None
 
@@ -178,6 +178,8 @@ class Emitter(ABC):
             plan = self._plan(node)
             if plan is not None:
                 return plan.operands if isinstance(plan, Access | Gather) else (plan,)
+        if operator_of(node) == "ldexp" and operator_of(node.operands[1]) == "cast":
+            return node.operands[0], node.operands[1].operands[0]  # the instruction takes a float
         if _is_step_of_a_gather(node):
             return [spilled(node.operands[0].operands[0])]
         return (node.dtype.lanes > 1 and _shuffled(node)) or node.operands
@@ -205,7 +207,9 @@ class Emitter(ABC):
                 label = builder.name("choice")
                 # The unwritten lanes of a padded tile may feed the condition.
                 condition = builder.let(f"freeze i1 {values[id(node.operands[0])]}")
-                builder.do(f"br i1 {condition}, label %{label}.then, label %{label}.else")
+                # Only the rare cases of the math library branch on all the lanes at once.
+                hint = UNLIKELY * (operator_of(node.operands[0]) == "any_lane")
+                builder.do(f"br i1 {condition}, label %{label}.then, label %{label}.else{hint}")
                 builder.start(f"{label}.then")
                 branches.append((len(self._defined), label, []))
             else:
@@ -273,6 +277,9 @@ class Emitter(ABC):
         width = sources[0].dtype.lanes
         starts = {id(source): place * width for place, source in enumerate(sources)}
         picks = [starts[id(x.operands[0])] + int(x.operands[1]) for x in node.operands]  # type: ignore[call-overload]
+        is_rotation = len(sources) == 2 and picks == list(range(picks[0], picks[0] + width))
+        if is_rotation and node.dtype.is_float and width * node.dtype.itemsize == 64:
+            return self.operators.rotate(node.dtype, values, picks)
         return self.builder.joined(value_type(node.dtype.scalar), width, values, picks)
 
     def _address(self, buffer: Buffer, index: str) -> str:

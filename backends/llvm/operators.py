@@ -107,6 +107,23 @@ class Operators:
                 return builder.call(value_type(dtype), name, (value_type(source), operands[0]))
         return None
 
+    def rotate(self, dtype: DType, pair: Sequence[str], picks: Sequence[int]) -> str:
+        """A register of floats from where two meet.
+
+        LLVM has an instruction with no table of lanes for that, but uses it only on integers. A
+        fence of another type keeps it from seeing that they are floats.
+        """
+        integers = as_dtype(f"int{dtype.bits}").with_lanes(dtype.lanes)
+        other = FLOAT32 if dtype.bits == 64 else FLOAT64
+        other = other.with_lanes(dtype.lanes * dtype.bits // other.bits)
+        hidden = []
+        for value in pair:
+            value = self._convert("bitcast", dtype, value, other)
+            value = self.builder.intrinsic("arithmetic.fence", other, value)
+            hidden.append(self._convert("bitcast", other, value, integers))
+        result = self.builder.joined(value_type(integers.scalar), dtype.lanes, hidden, picks)
+        return self._convert("bitcast", integers, result, dtype)
+
     def _reinterpret(self, source: DType, value: str, dtype: DType) -> str:
         if value_type(source) == value_type(dtype):
             return value
@@ -165,9 +182,29 @@ class Operators:
             return self.builder.intrinsic(_FLOAT_INTRINSICS[operator], dtype, *operands)
         if operator == "neg":
             return self.builder.let(f"fneg {value_type(dtype)} {operands[0]}")
+        if operator == "ldexp" and self.target.has_feature("avx512f"):
+            return self._on_avx512_registers("mask.scalef", dtype, *operands)
         if operator in ("min", "max"):
             return self._float_extreme(node, *operands)
         raise _unexpanded(node)
+
+    def _on_avx512_registers(self, stem: str, dtype: DType, first: str, second: str) -> str:
+        """An instruction on two vectors of floats, which LLVM will not rewrite."""
+        part = dtype.with_lanes(self.target.lanes(dtype))
+        type_, name = (
+            value_type(part),
+            f"llvm.x86.avx512.{stem}.p{'s' if dtype.bits == 32 else 'd'}.512",
+        )
+        masking = [(type_, "zeroinitializer"), (f"i{part.lanes}", "-1")] * stem.startswith("mask")
+
+        def emit(*pair: str) -> str:
+            # The last argument asks for the usual rounding.
+            return self.builder.call(
+                type_, name, *((type_, x) for x in pair), *masking, ("i32", "4")
+            )
+
+        element = value_type(dtype.scalar)
+        return self.builder.by_parts(dtype, part.lanes, emit, (element, first), (element, second))
 
     def _float_extreme(self, node: Apply, first: str, second: str) -> str:
         builder, dtype = self.builder, node.dtype
@@ -178,8 +215,16 @@ class Operators:
         known = [each is not None and each == each for each in map(constant_of, node.operands)]
         if known[0]:
             first, second = second, first
-        better = self.compare("gt" if node.operator == "max" else "lt", dtype, second, first)
-        result = builder.select(better, dtype, second, first)
+        if (
+            not any(known)
+            and dtype.lanes * dtype.itemsize % 64 == 0
+            and self.target.has_feature("avx512f")
+        ):
+            # LLVM would merge the two selects, and lose that instruction.
+            result = self._on_avx512_registers(node.operator, dtype, second, first)
+        else:
+            better = self.compare("gt" if node.operator == "max" else "lt", dtype, second, first)
+            result = builder.select(better, dtype, second, first)
         if any(known):
             return result
         undefined = self._classify("isnan", dtype, second)

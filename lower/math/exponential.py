@@ -47,6 +47,16 @@ def exp(x: Value, halvings: int = 0) -> Value:
     return _scale(polynomial(rest, (1, 1, *x.row(coefficients.EXP))), biased)
 
 
+def exp_by_ldexp(x: Value) -> Value:
+    """The same bits as `exp`, for a processor on which `ldexp` is one instruction."""
+    x = _saturate(x, _LN2)
+    doublings, _ = nearest_integer(x, 1 / _LN2, 2 * x.format.bias)
+    rest, _ = _reduce(x, 2 * x.format.bias)
+    return polynomial(rest, (1, 1, *x.row(coefficients.EXP))).apply(
+        "ldexp", doublings.cast("int32")
+    )
+
+
 def exp2(x: Value) -> Value:
     x = _saturate(x, 1)
     doublings, biased = nearest_integer(x, offset=2 * x.format.bias)

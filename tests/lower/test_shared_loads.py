@@ -98,3 +98,16 @@ def test_pixels_of_a_scratch_buffer_are_read_as_four_channels_inside_it():
     interpret(function, data, chosen, result := np.empty((16, 3), "float32"))
     np.testing.assert_array_equal(result, data[chosen] * 2)
     assert "float32[271]" in str(function)
+
+
+@pytest.mark.parametrize(("rows", "tile", "count"), [(512, 512, 2), (512, 128, 0), (8, 512, 0)])
+def test_only_sweeps_of_whole_rows_of_large_buffers_are_prefetched(rows, tile, count):
+    a = te.placeholder((rows + 1, 512))
+    b = te.compute((rows, 512), lambda y, x: a[y, x] + a[y + 1, x])
+    schedule = te.create_schedule(b.op)
+    outer, inner = schedule[b].split(b.op.axis[1], tile)
+    schedule[b].reorder(outer, b.op.axis[0], inner)
+    schedule[b].vectorize(schedule[b].split(inner, 16)[1])
+    assert str(final_function(schedule, [a, b], ICE_LAKE)).count("prefetch(") == count
+    data = random_array(a)
+    assert_gives(data[:-1] + data[1:], schedule, [a, b], [data], ICE_LAKE)

@@ -1,0 +1,128 @@
+"""Prefetch ahead of the innermost loops that sweep large buffers from end to end.
+
+Requires explicit vectors and flat indices. A processor's own prefetcher stops at each page and
+fills only the second-level cache. A loop that the schedule prefetches for is left alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from ..ir.arith.affine import Affine, affine
+from ..ir.buffer import Buffer
+from ..ir.expr import ONE, TRUE, Const, Expr, Load, Var, operator_of
+from ..ir.statement import (
+    Bind,
+    For,
+    Function,
+    Prefetch,
+    Statement,
+    Store,
+    While,
+    all_expressions,
+    block,
+    map_children,
+    walk,
+)
+from ..ir.target import Target
+from ..ir.traverse import memory_nodes
+from .loop_tools import constant_extent
+
+_DISTANCE_BYTES = 2048
+_SMALLEST_BUFFER_BYTES = 256 << 10
+# What is fetched beyond the end of a sweep this long hardly counts.
+_LONG_SWEEP_BYTES = 8 * _DISTANCE_BYTES
+_SHORTEST_ROW_BYTES = 512
+_MOST_LINES = 32
+
+
+@dataclass
+class _Stream:
+    """Accesses to `buffer` at `base` plus some constants."""
+
+    buffer: Buffer
+    base: Affine
+    lengths: dict[int, int] = field(default_factory=dict)  # by where each access starts
+    is_written: bool = False
+
+    def covered(self) -> Iterator[tuple[int, int]]:
+        """The ranges of elements that one iteration touches."""
+        start = stop = min(self.lengths)
+        for first, length in sorted(self.lengths.items()):
+            if first > stop:
+                yield start, stop
+                start = first
+            stop = max(stop, first + length)
+        yield start, stop
+
+
+def _is_large(buffer: Buffer) -> bool:
+    size = buffer.size()
+    return isinstance(size, Const) and int(size) * buffer.dtype.itemsize >= _SMALLEST_BUFFER_BYTES
+
+
+def _streams(loop: For, inner: list[Statement]) -> list[_Stream]:
+    bound = {each.var for each in inner if isinstance(each, Bind)}
+    accesses: list[Load | Store] = [x for x in inner if isinstance(x, Store) and not x.non_temporal]
+    accesses += (x for x in memory_nodes(all_expressions(loop.body)) if isinstance(x, Load))
+    streams: dict[object, _Stream] = {}
+    for access in accesses:
+        index: Expr = access.indices[0]
+        if operator_of(index) != "ramp" or index.operands[1] is not ONE or access.mask is not TRUE:
+            continue
+        if _is_large(access.buffer) and bound.isdisjoint(index.variables):
+            form = affine(index.operands[0])
+            key = (access.buffer, frozenset((id(x), y) for x, y in form.coefficients.items()))
+            stream = streams.setdefault(key, _Stream(access.buffer, form - form.constant))
+            known = stream.lengths.get(form.constant, 0)
+            stream.lengths[form.constant] = max(known, index.dtype.lanes)
+            stream.is_written |= isinstance(access, Store)
+    return list(streams.values())
+
+
+def _prefetches(stream: _Stream, loop: For, outer: Var | None, line: int) -> Iterator[Prefetch]:
+    buffer, base, size = stream.buffer, stream.base, stream.buffer.dtype.itemsize
+    step, row = base.coefficient(loop.var), buffer.shape[-1]
+    if step <= 0 or base.without(loop.var).uses(loop.var) or base.reads_memory:
+        return
+    sweep = step * (constant_extent(loop) or _longest(loop))
+    # What follows a whole row is the next row, but what follows the row of a tile is another tile.
+    is_row = isinstance(row, Const) and sweep + 2 * step >= int(row)
+    if sweep * size < (_SHORTEST_ROW_BYTES if is_row else _LONG_SWEEP_BYTES):
+        return
+    ranges = [(start, stop) for start, stop in stream.covered() if stop - start >= step]
+    down = base.coefficient(outer) if outer is not None else 0
+    for start, _ in ranges:
+        # A stencil finds in the cache each row that it read as a lower one before.
+        if not any(down > step and abs(other - start - down) < step for other, _ in ranges):
+            for offset in range(0, step, line // size):
+                ahead = base + (start + offset + _DISTANCE_BYTES // size)
+                yield Prefetch(buffer, (ahead.to_expr(),), stream.is_written)
+
+
+def _longest(loop: For) -> int:
+    """The trip count of a loop that is cut short only at the edge of its tiles, or else 0."""
+    limits = loop.stop.operands if operator_of(loop.stop) == "min" else ()
+    stops = [int(each) for each in limits if isinstance(each, Const)]
+    return stops[0] - int(loop.start) if stops and isinstance(loop.start, Const) else 0
+
+
+def prefetch_streams(function: Function, target: Target) -> Function:
+    def visit(statement: Statement, outer: Var | None) -> Statement:
+        if not isinstance(statement, For):
+            return map_children(statement, lambda child: visit(child, outer))
+        inner = list(walk(statement.body))
+        if any(isinstance(each, For | While | Prefetch) for each in inner):
+            return map_children(statement, lambda child: visit(child, statement.var))
+        line = target.cache_line_bytes
+        streams = _streams(statement, inner)
+        added = [x for stream in streams for x in _prefetches(stream, statement, outer, line)]
+        # A loop that only reads already has as many misses in flight as the processor allows.
+        if len(added) > _MOST_LINES or not any(each.for_writing for each in added):
+            return statement
+        return replace(statement, body=block([*added, statement.body]))
+
+    if target.architecture != "x86_64":
+        return function
+    return function.with_body(visit(function.body, None))
