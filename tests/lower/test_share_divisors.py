@@ -8,7 +8,7 @@ from tilewright import te
 
 
 def near_ties(dtype, count, seed):
-    """Dividends and divisors whose quotients are as near as can be to halfway between two floats."""
+    """Pairs whose quotients are as near as can be to halfway between two floats."""
     precision, pairs = np.finfo(dtype).nmant + 1, []
     random, half = np.random.default_rng(seed), 1 << precision - 1
     divisors = [2 * half - 1, half + 1, *(random.integers(half, 2 * half, count) | 1).tolist()]
