@@ -29,11 +29,11 @@ if TYPE_CHECKING:
     from .driver.reference.evaluate import evaluate
     from .ir.target import Target
     from .lower.passes import watch_passes
+    from .plan.planner import auto_schedule
     from .runtime import nd
     from .runtime.device import cpu, cuda, device, gpu, vulkan
     from .runtime.packed import get_global_func, register_func
     from .runtime.threads import get_num_threads, set_num_threads
-    from .schedule.auto.planner import auto_schedule
     from .te import tir
     from .tune.tuner import tune
 
@@ -99,7 +99,7 @@ _HOMES = {
         ".runtime.device": "cpu cuda device gpu vulkan",
         ".runtime.packed": "get_global_func register_func",
         ".runtime.threads": "get_num_threads set_num_threads",
-        ".schedule.auto.planner": "auto_schedule",
+        ".plan.planner": "auto_schedule",
         ".tune.tuner": "tune",
     }.items()
     for name in names.split()

@@ -23,7 +23,7 @@ def compare(workload, seconds, seeds):
     """The untuned time, and for each search its mean gain and its candidates a second."""
     name, *words = workload.split()
     problem = load_workload(name, words)
-    kernels, rates = {"untuned": problem.compile(problem.auto_schedule())}, {}
+    kernels, rates = {"untuned": problem.compile(problem.plan().schedule)}, {}
     for seed in range(seeds):
         for search in SEARCHES:
             with tempfile.TemporaryDirectory() as records:

@@ -38,7 +38,7 @@ def command(
         raise ArgumentError(f"--seconds must be a positive number, not {seconds}")
     problem = common.load(workload, words, target, threads, sizes, winograd)
     require_timing(problem.target)
-    kernels = {"untuned": problem.compile(problem.auto_schedule())}
+    kernels = {"untuned": problem.compile(problem.plan().schedule)}
     if (tuned := problem.recorded_kernel(log)) is not None:
         kernels["tuned"] = tuned
     work, peer = count_work(problem), None if ":" in workload else numpy_peer(problem.name)

@@ -44,7 +44,7 @@ def command(
     if (llvm or asm) and machine.kind.name == "vulkan":
         raise ArgumentError("a Vulkan kernel has no LLVM IR or assembly", "use --loops")
     tuned = None if untuned else problem.recorded_kernel(log)
-    plan = problem.auto_schedule() if tuned is None else tuned.schedule
+    plan = problem.plan().schedule if tuned is None else tuned.schedule
     texts, facts = {}, {}
     watches = passes or after or timed or verify
     if schedule or not (loops or llvm or asm or watches):

@@ -13,10 +13,10 @@ from ..ir.expr import Var
 from ..ir.operation import PlaceholderOp
 from ..ir.target import Target
 from ..ir.tensor import Tensor
+from ..plan.planner import auto_schedule
 from ..runtime.device_limits import resolve_target
 from ..runtime.gate import return_free_memory
 from ..runtime.threads import get_num_threads
-from ..schedule.auto.planner import auto_schedule
 from ..schedule.schedule import Schedule
 from .build import build_schedule
 from .caches.kernel_cache import cached_schedule

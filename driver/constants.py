@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from ..graph.constants import constant_operations
 from ..ir.errors import ArgumentError, user_location
 from ..ir.expr import Const, Var
 from ..ir.operation import PlaceholderOp, ScanOp, topological_order
 from ..ir.tensor import Tensor
 from ..runtime.device_array import as_device_array
 from ..runtime.nd import ALIGNMENT, aligned_empty, view_of
-from ..schedule.auto.planner import constant_operations
 from ..schedule.schedule import Schedule
 from .arrays import Shape
 from .reference.arguments import bind_arguments

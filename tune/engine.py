@@ -189,7 +189,7 @@ class Engine:
             if self.strict or is_interpreted:
                 program = program or self._builders.call(baseline.recipe, self._build_timeout)
             else:
-                program = Program.of(self.problem.compile(self.problem.auto_schedule()))
+                program = Program.of(self.problem.compile(self.problem.plan().schedule))
             if isinstance(program, Program) and self.cluster is None:
                 self.checked_against = "the untuned kernel"
                 return compiled_oracle(self.problem, program, max(self.budget.timeout, 60))

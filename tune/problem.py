@@ -15,18 +15,17 @@ from ..driver.kernel import Kernel
 from ..driver.reference.arguments import bind_arguments
 from ..driver.tuned.recorded import build_recorded
 from ..driver.tuned.records import Place
+from ..graph.choices import Choices
 from ..ir.errors import ArgumentError, user_location
 from ..ir.expr import Const, IntConst, Var
 from ..ir.operation import Operation, PlaceholderOp, topological_order
 from ..ir.target import Target, as_target
 from ..ir.tensor import Tensor
 from ..ir.traverse import substitute_all
+from ..plan.planner import Planning, plan_computation
 from ..runtime.device import Device
 from ..runtime.device_limits import device_for, resolve_target
 from ..runtime.threads import get_num_threads
-from ..schedule.auto.choices import Choices
-from ..schedule.auto.planner import plan_schedule
-from ..schedule.auto.winograd import SWITCH
 from ..schedule.schedule import Schedule
 
 DEFAULT_SIZE = 256
@@ -86,10 +85,11 @@ class Problem:
         default = _DEFAULT_FLOAT if var.dtype.is_float else min(DEFAULT_SIZE, var.dtype.limits[1])
         return self.sizes.get(var.name, default)
 
-    def auto_schedule(self, choices: Choices | None = None) -> Schedule:
-        constants, given = list(self.constants), choices or Choices()
-        given.given[SWITCH] = self.winograd
-        return plan_schedule(self.outputs, self.target, constants, self.threads, given)
+    def plan(self, choices: Choices | None = None) -> Planning:
+        constants = list(self.constants)
+        return plan_computation(
+            self.outputs, self.target, constants, self.threads, choices, self.winograd
+        )
 
     def compile(self, schedule: Schedule, cache: bool = True) -> Kernel:
         several = len(self.outputs) > 1

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 from random import Random
 from typing import Protocol
 
+from ..graph.choices import Value
 from ..ir.errors import ArgumentError, ScheduleError
-from ..schedule.auto.choices import Value
 from .cost_models import AnalyticModel, Measured, Proposal, cost_model
 from .space import Candidate, Space
 

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from ..driver.tuned.recorded import replayed
 from ..driver.tuned.records import digest_of
-from ..schedule.auto.choices import Choices, Option, Value
+from ..graph.choices import Choices, Option, Value
 from .measuring import Program
 from .problem import Problem
 
@@ -69,8 +69,8 @@ class RuleSpace:
         return self._plan(_RandomChoices(random))
 
     def _plan(self, choices: Choices) -> Candidate:
-        trace = self.problem.auto_schedule(choices).trace()
-        estimate = max(choices.cycles, 1.0)
+        planning = self.problem.plan(choices)
+        trace, estimate = planning.schedule.trace(), max(planning.cycles, 1.0)
         changes = {x: value for x, value in choices.taken.items() if value != choices.options[x][0]}
         features = {"estimate": math.log(estimate), "changes": len(changes), "steps": len(trace)}
         for name, value in choices.taken.items():

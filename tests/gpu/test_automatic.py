@@ -11,8 +11,8 @@ from support.gpus import compile_for, whole_numbers
 from support.kernel_zoo import ZOO, instantiate
 from support.random_choices import RandomChoices
 from tilewright import te, topi
-from tilewright.schedule.auto.choices import Choices
-from tilewright.schedule.auto.planner import plan_schedule
+from tilewright.graph.choices import Choices
+from tilewright.plan.planner import plan_computation
 
 pytestmark = pytest.mark.gpus("cuda", pytest.param("vulkan", marks=pytest.mark.sweep))
 
@@ -28,7 +28,10 @@ def swept(*values, unless=False):
 
 def try_zoo(name, symbolic, target, choices):
     inputs, outputs, reference, arrays = instantiate(name, symbolic)
-    schedule, wanted = plan_schedule(outputs, target, (), 1, choices), reference(*arrays)
+    schedule, wanted = (
+        plan_computation(outputs, target, (), 1, choices).schedule,
+        reference(*arrays),
+    )
     results = compile_for(target, inputs, outputs, schedule=schedule)(*arrays)
     for got, want in zip(results, wanted if isinstance(wanted, tuple) else [wanted], strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-6)
@@ -36,14 +39,14 @@ def try_zoo(name, symbolic, target, choices):
 
 @pytest.mark.parametrize("name", ZOO)
 def test_default_schedule(kind, name):
-    try_zoo(name, False, kind, Choices())
+    try_zoo(name, False, kind)
 
 
 @pytest.mark.parametrize(
     "name", [swept(name, unless=name in SYMBOLIC) for name in SYMBOLIC + SLOW_SYMBOLIC]
 )
 def test_symbolic_sizes(kind, name):
-    try_zoo(name, True, f"{kind} {SMALL}", Choices())
+    try_zoo(name, True, f"{kind} {SMALL}")
 
 
 @pytest.mark.sweep
@@ -59,7 +62,7 @@ def test_every_random_computation_gets_a_legal_schedule(kind, first):
         script, target = Script(seed), f"{kind} {SMALL}" if seed % 2 else kind
         draw_computation(script)
         values, choices = script.values, RandomChoices(seed) if seed % 3 else Choices()
-        schedule = plan_schedule(values["s"].outputs, target, (), 1, choices)
+        schedule = plan_computation(values["s"].outputs, target, (), 1, choices).schedule
         check_case(schedule, values["arguments"], values["data"], {}, ("replay",), target)
 
 

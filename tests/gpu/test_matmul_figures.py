@@ -9,8 +9,8 @@ import tilewright as tw
 from support.gpus import architectures_for, assemble, bind, find_ptxas, whole_numbers
 from support.shared_banks import counting_conflicts
 from tilewright import te, topi
-from tilewright.schedule.auto.choices import Choices
-from tilewright.schedule.auto.planner import plan_schedule
+from tilewright.graph.choices import Choices
+from tilewright.plan.planner import plan_computation
 
 H100 = "cuda -arch=sm_90 -max_shared_memory_per_block=232448"
 
@@ -70,11 +70,11 @@ def test_the_4096_product_has_wide_loads_and_no_spills(dtype, target):
 )
 def test_the_tile_of_the_4096_product_has_no_bank_conflicts(dtype, transposed, target, emulator):
     large = Choices()
-    plan_schedule(product(4096, 4096, 4096, dtype, transposed)[1], target, (), 1, large)
+    plan_computation(product(4096, 4096, 4096, dtype, transposed)[1], target, (), 1, large)
     # One multiprocessor has as much use for a large tile on a small product.
     target, small = f"{target} -multiprocessors=1", Choices(large.taken)
     inputs, output = product(256, 256, 256, dtype, transposed)
-    schedule = plan_schedule(output, target, (), 1, small)
+    schedule = plan_computation(output, target, (), 1, small).schedule
     assert small.taken == large.taken
     a, b = whole_numbers(256, 256), whole_numbers(256, 256)[::-1].copy()
     with counting_conflicts() as counts:

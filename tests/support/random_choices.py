@@ -2,7 +2,7 @@
 
 import random
 
-from tilewright.schedule.auto.choices import Choices
+from tilewright.graph.choices import Choices
 
 
 class RandomChoices(Choices):

@@ -46,7 +46,7 @@ def fault(tmp_path, monkeypatch):
 
 def case_and_program(target):
     problem = make_problem(*scale(8), target)
-    program = Program.of(problem.compile(problem.auto_schedule()))
+    program = Program.of(problem.compile(problem.plan().schedule))
     return make_case(problem, reference(problem)), program
 
 

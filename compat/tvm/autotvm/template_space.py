@@ -10,7 +10,7 @@ from random import Random
 from typing import Any
 
 from ....driver.build import build
-from ....schedule.auto.choices import Value
+from ....graph.choices import Value
 from ....tune.measuring import Program
 from ....tune.problem import split_arguments
 from ....tune.space import Candidate

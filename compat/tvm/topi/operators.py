@@ -9,8 +9,8 @@ import numpy as np
 from .... import te
 from ....driver.build import build
 from ....ir.tensor import Tensor
+from ....plan.planner import auto_schedule
 from ....runtime import nd
-from ....schedule.auto.planner import auto_schedule
 from ....topi import nn
 from ....topi.nn.sliding_sum import convolve
 from ....topi.operands import Operands

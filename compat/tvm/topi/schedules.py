@@ -8,7 +8,7 @@ from typing import Any
 from .... import te
 from ....ir.target import Target
 from ....ir.tensor import Tensor
-from ....schedule.auto.planner import auto_schedule
+from ....plan.planner import auto_schedule
 from ....schedule.inlining import AutoInlineInjective
 from ....schedule.schedule import Schedule, create_schedule
 

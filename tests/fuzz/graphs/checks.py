@@ -14,8 +14,8 @@ from support.fences import Fenced
 from support.random_choices import RandomChoices
 from tilewright.backends.cpu import compile as backend
 from tilewright.ir.interpreter import interpret
+from tilewright.plan.planner import plan_computation
 from tilewright.runtime.machine import check_runs_here
-from tilewright.schedule.auto.planner import plan_schedule
 
 from ..checks import kernels_apart
 from .values import compare, evaluate, sample
@@ -85,9 +85,8 @@ def _kernel(graph, constants, tuned):
     values, schedule = {node.tensor: array for node, array in constants.items()}, None
     if tuned:
         choices = RandomChoices(graph.random.random())
-        choices.given["winograd"] = False
         machine = (_SmallCaches if graph.chance(0.5) else tw.Target)(graph.target)
-        schedule = plan_schedule(outputs, machine, list(values), graph.threads, choices)
+        schedule = plan_computation(outputs, machine, list(values), graph.threads, choices).schedule
     return tw.compile(inputs, outputs, graph.target, constants=values, schedule=schedule)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from .....driver.build import build
 from .....ir.target import as_target
+from .....plan.planner import auto_schedule
 from .....runtime import nd
-from .....schedule.auto.planner import auto_schedule
 from .....schedule.schedule import Schedule
 from .....te import placeholder
 from ...testing.checks import assert_allclose

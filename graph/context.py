@@ -1,0 +1,60 @@
+"""What the steps share while they plan one computation."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from ..ir.errors import InternalError
+from ..ir.expr import Expr
+from ..ir.inlining import Inliner
+from ..ir.operation import ComputeOp, Operation, ScatterOp
+from ..ir.target import Target
+from ..schedule.schedule import Schedule
+from ..schedule.stage import Stage
+from .choices import Choices, Option
+from .sizes import Sizes
+from .views import View
+
+
+@dataclass(eq=False)
+class Context:
+    """With no `choices`, every decision has its default, and no alternatives are worked out."""
+
+    schedule: Schedule
+    target: Target
+    threads: int
+    choices: Choices | None
+    constants: Collection[Operation] = ()
+    sizes: Sizes = field(default_factory=Sizes)
+    inliner: Inliner = field(default_factory=Inliner)
+    # Stages that a rewrite has given their loops, and those that it needs kept in memory.
+    scheduled: set[Stage] = field(default_factory=set)
+    stored: set[Stage] = field(default_factory=set)
+    cycles: float = 0  # the estimate for the stages that are planned so far
+
+    def pick(
+        self, stage: Stage, name: str, default: Option, others: Iterable[Option] = ()
+    ) -> Option:
+        if self.choices is None:
+            return default
+        return self.choices.pick(f"{stage.number}.{name}", default, others)
+
+    def flag(self, stage: Stage, name: str, default: bool) -> bool:
+        return self.pick(stage, name, default, [not default])
+
+    def lanes(self, view: View) -> int:
+        return max(self.target.vector_bytes // view.itemsize, 1)
+
+    def expanded(self, exprs: Sequence[Expr]) -> list[Expr]:
+        """The expressions with the stages that are inlined so far in place of their reads."""
+
+        def too_large() -> NoReturn:
+            raise InternalError("the planner inlined past its own limit")
+
+        return self.inliner.expand(exprs, too_large)
+
+    def view_of(self, stage: Stage) -> View:
+        assert isinstance(stage.op, ComputeOp | ScatterOp)
+        return View(stage, stage.op.definition.map(self.expanded), self.sizes)

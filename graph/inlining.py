@@ -1,0 +1,118 @@
+"""Which stages to inline: those that cost less to compute again than to store and load."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ..ir.arith.affine import affine
+from ..ir.arith.analyzer import Analyzer
+from ..ir.definition import Definition
+from ..ir.expr import Expr, TensorLoad
+from ..ir.operation import ComputeOp, Operation, ScatterOp
+from ..ir.traverse import post_order, substitute_all
+from ..schedule.inlining import inlinable_stages
+from ..schedule.stage import Stage
+from .alternatives import choosing_axes
+from .context import Context
+from .views import loads_of, operation_count
+
+# Instructions that a round trip through memory is worth, for each element.
+_COST_OF_STORING = 6
+# The same for a tensor larger than the second-level cache.
+_COST_OF_STREAMING = 12
+# A GPU has far more arithmetic for each byte, and a stored stage is another launch.
+_COST_ON_A_GPU = 64
+# A reader's expression stops growing here, to keep its registers and its compile time in hand.
+_LARGEST_EXPRESSION = 1_500
+_MOST_DISTINCT_READS = 32
+
+
+def inline_stages(context: Context) -> None:
+    """Readers first, so that each stage knows every element that is asked of it, and by whom."""
+    schedule, sizes = context.schedule, context.sizes
+    candidates = set(inlinable_stages(schedule)) - context.stored
+    # For each operation: the stage that will hold a read of it, and the indices there.
+    reads: dict[Operation, dict[tuple[int, ...], tuple[Stage, Sequence[Expr]]]] = defaultdict(dict)
+    points: dict[Stage, int] = {}
+    idle: set[Stage] = set()
+    weight: dict[Stage, int] = defaultdict(int)
+
+    def note(host: Stage, load: TensorLoad, indices: Sequence[Expr]) -> None:
+        indices = [affine(index).to_expr() for index in indices]
+        reads[load.tensor.op][id(host), *map(id, indices)] = (host, indices)
+
+    for stage in reversed(schedule.stages):
+        if not isinstance(op := stage.op, ComputeOp | ScatterOp):
+            continue
+        definition, uses = op.definition, list(reads[stage.origin_op].values())
+        points[stage] = math.prod(sizes.extents(definition).values())
+        nodes, loads = len(post_order(definition.values)), loads_of(definition.expressions())
+        fits = len(uses) <= _MOST_DISTINCT_READS and all(
+            weight[host] + nodes * len(uses) <= _LARGEST_EXPRESSION for host, _ in uses
+        )
+        if any(sizes.is_empty(each.extent) for each in definition.elements):
+            idle.add(stage)
+        busy = [host for host, _ in uses if host not in idle or stage in idle]
+        evaluations = sum(points[host] for host in busy) / points[stage]
+        precomputed = stage.origin_op in context.constants and any(
+            host.origin_op not in context.constants for host, _ in uses
+        )
+        if (
+            stage in candidates
+            and fits
+            and not choosing_axes(definition)
+            and not _is_gathered_transposition(definition, uses, evaluations)
+            and _pays(context, stage, definition, evaluations, precomputed)
+        ):
+            stage.compute_inline()
+            context.inliner.definitions.update(dict.fromkeys(stage.origin_op.outputs, definition))
+            for host, indices in uses:
+                weight[host] += nodes
+                values = {each.var: x for each, x in zip(definition.elements, indices, strict=True)}
+                for load in loads:
+                    note(host, load, substitute_all(load.operands, values))
+        else:
+            for load in loads:
+                note(stage, load, load.operands)
+
+
+def _is_gathered_transposition(
+    definition: Definition, uses: Sequence[tuple[Stage, Sequence[Expr]]], evaluations: float
+) -> bool:
+    """Whether rows that data picks, many times over, would become columns. No pack undoes that."""
+    if evaluations < 4 or not any(x.reads_memory for _, indices in uses for x in indices[:-1]):
+        return False
+    last = definition.elements[-1].var
+    return any(
+        last in x.variables for load in loads_of(definition.values) for x in load.operands[:-1]
+    )
+
+
+def _without_idle_divisions(definition: Definition) -> Sequence[Expr]:
+    """The values as lowering will leave them: a reshape that only splits axes divides nothing."""
+    if not any(operation_count(load.operands) for load in loads_of(definition.values)):
+        return definition.values
+    analyzer = Analyzer()
+    for each in definition.domain:
+        analyzer = analyzer.with_range(each.var, each.start, each.start + each.extent)
+    return analyzer.simplify_all(definition.values)
+
+
+def _pays(
+    context: Context, stage: Stage, definition: Definition, evaluations: float, precomputed: bool
+) -> bool:
+    loads = len(loads_of(definition.values))
+    cost = operation_count(_without_idle_divisions(definition)) + max(loads - 1, 0)
+    if not loads:
+        return cost * (evaluations - 1) <= _COST_OF_STORING or not definition.values[0].variables
+    if precomputed:
+        return cost == 0
+    extra = cost * (evaluations - 1)
+    is_large = context.sizes.bytes(stage.origin_op.output(0)) > context.target.cache_bytes[1]
+    budget = _COST_OF_STREAMING if is_large else _COST_OF_STORING
+    budget = _COST_ON_A_GPU if context.target.is_gpu else budget
+    if budget / 4 < extra < budget * 16:
+        return context.flag(stage, "inline", extra <= budget)
+    return extra <= budget

@@ -1,0 +1,93 @@
+"""Numbers for the sizes of a computation, to plan with. They steer speed alone.
+
+A symbolic size counts as a large prime, a different one for each variable, so that no two
+dimensions agree by accident.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from ..ir.arith.analyzer import Analyzer
+from ..ir.definition import Definition
+from ..ir.dtype import INDEX
+from ..ir.expr import ZERO, Const, Expr, Var, index_constant
+from ..ir.indexing import to_index
+from ..ir.operation import Operation
+from ..ir.tensor import IterVar, Tensor
+from ..ir.traverse import substitute
+
+Item = TypeVar("Item")
+
+_ASSUMED_SIZES = (1021, 1019, 1013, 1009, 997, 991, 983, 977)
+_ASSUMED_DATA_EXTENT = 32
+
+
+def ceiling(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+def balanced(extent: int, factor: int, unit: int = 1) -> int:
+    """The least multiple of `unit` that covers `extent` in as many blocks as `factor` would."""
+    return ceiling(ceiling(extent, ceiling(extent, max(factor, unit))), unit) * unit
+
+
+def lane_use(extent: int, lanes: int) -> float:
+    """The share of the lanes that do work when vectors run along `extent` elements."""
+    return extent / (ceiling(extent, lanes) * lanes)
+
+
+class Sizes:
+    """Numbers for symbolic extents, and the order in which dimensions are stored."""
+
+    def __init__(self) -> None:
+        self.values: dict[Var, Expr] = {}
+        self._shapes: dict[Tensor, list[int]] = {}
+        self.orders: dict[Operation, Sequence[int]] = {}
+
+    def stored(self, tensor: Tensor, items: Sequence[Item]) -> list[Item]:
+        """One item for each dimension, put in order from the outermost to the innermost."""
+        return [items[place] for place in self.orders.get(tensor.op, range(len(items)))]
+
+    def concrete(self, expr: Expr, axes: Iterable[Var] = ()) -> Expr:
+        sizes = sorted(expr.variables.difference(axes), key=lambda var: var.serial)
+        for var in sizes:
+            if var not in self.values and var.dtype is INDEX:
+                assumed = _ASSUMED_SIZES[len(self.values) % len(_ASSUMED_SIZES)]
+                self.values[var] = index_constant(assumed)
+        return substitute(expr, {var: self.values[var] for var in sizes if var in self.values})
+
+    def estimate(self, extent: Expr) -> int:
+        if not isinstance(extent, Const):
+            extent = Analyzer().simplify(self.concrete(extent))
+        return max(int(extent), 1) if isinstance(extent, Const) else _ASSUMED_DATA_EXTENT
+
+    def is_empty(self, extent: Expr) -> bool:
+        """Whether the assumed sizes leave nothing of it, as of the whole blocks of a long sum."""
+        return bool(extent.variables) and Analyzer().simplify(self.concrete(extent)) is ZERO
+
+    def extents(self, definition: Definition) -> dict[IterVar, int]:
+        """An extent that depends on other axes counts as the largest that it can be."""
+        found: dict[IterVar, int] = {}
+        axes, analyzer = {each.var for each in definition.domain}, Analyzer()
+        for each in definition.domain:
+            if each.extent.reads_memory:
+                largest = None
+            elif each.extent.variables.isdisjoint(axes):
+                largest = self.estimate(each.extent)
+            else:
+                largest = analyzer.constant_bounds(self.concrete(each.extent, axes))[1]
+            found[each.axis] = _ASSUMED_DATA_EXTENT if largest is None else max(largest, 1)
+            if isinstance(each.start, Const):
+                analyzer = analyzer.with_range(each.var, each.start, each.start + found[each.axis])
+        return found
+
+    def shape(self, tensor: Tensor) -> list[int]:
+        if tensor not in self._shapes:
+            self._shapes[tensor] = [self.estimate(to_index(extent)) for extent in tensor.shape]
+        return list(self._shapes[tensor])
+
+    def bytes(self, tensor: Tensor) -> int:
+        return math.prod(self.shape(tensor)) * tensor.dtype.itemsize * tensor.dtype.lanes

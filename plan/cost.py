@@ -1,0 +1,91 @@
+"""The cost function: the cycles that a plan takes, term by term."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ..graph.sizes import ceiling
+from .frame import Frame, Loops, frame_of
+from .issue import Issue
+from .machine import Machine
+from .plans import Job, Nest
+from .traffic import traffic_of
+
+# Below this many cycles, handing work to other threads costs more than it saves.
+LEAST_PARALLEL_CYCLES = 20_000
+_LAUNCH_CYCLES = 4_000
+_TASK_CYCLES = 20
+# Longer code takes longer to compile and to fetch, so it must win by this much an instruction.
+_CODE_SIZE = 3e-5
+
+
+class Price(NamedTuple):
+    """`terms` add up to the work of all threads, and `cycles` is the time until the last ends."""
+
+    cycles: float
+    terms: Mapping[str, float]
+
+
+def overlapping(*cycles: float) -> float:
+    """The time of things that go on at once, which is somewhat more than that of the slowest."""
+    return float(sum(each**3 for each in cycles) ** (1 / 3))
+
+
+def on_threads(machine: Machine, cycles: float, tasks: int, is_uneven: bool) -> float:
+    """The time until the last of so many tasks ends."""
+    if machine.threads == 1:
+        # The kernel may be called with more threads than it was planned for.
+        return cycles * (1 + 0.01 / tasks) + _TASK_CYCLES * tasks
+    # Threads never run quite alike, so the last task ends late by a part of its length.
+    rounds = ceiling(tasks, machine.threads) + (0.6 if is_uneven else 0.05)
+    return (cycles / tasks + _TASK_CYCLES) * min(rounds, tasks) + _LAUNCH_CYCLES
+
+
+def _packing_cycles(frame: Frame, nest: Nest, loops: Loops, operand: int) -> float:
+    """The instructions that fill a pack, whose innermost dimension is that of the tile."""
+    if frame.body.operands[operand].is_constant and operand in nest.packed_ahead:
+        return 0
+    used, tile = frame.operands[operand], nest.tiles.steps
+    depth = loops.blocks if operand in nest.blocks.placed else 0
+    elements = loops.runs[depth] * math.prod(loops.sizes[depth][n] for n in used)
+    last = nest.vector if nest.vector in used else max(used, key=tile.__getitem__, default=None)
+    if last is None:
+        return 0
+    work = sum(x.instructions.total for x in frame.body.works if x.operand == operand) / 2
+    lanes = min(frame.machine.lanes(frame.body.operands[operand].itemsize), tile[last], 16)
+    cycles = (1 + work) / lanes
+    for stream in (x for x in frame.reads if x.window.operand == operand):
+        stride = stream.strides[last]
+        if stride is not None and abs(stride) <= 4:
+            cycles += max(abs(stride), 1) / (2 * lanes) * (1 if abs(stride) <= 1 else 2)
+        else:
+            cycles += 4 / lanes if any(stream.strides[n] == 1 for n in used) else 1.5
+    return elements * cycles
+
+
+def nest_price(job: Job, nest: Nest, limit: float = math.inf) -> Price:
+    """If its instructions alone take more than `limit` cycles, the other terms are left out."""
+    frame = frame_of(job, nest.dimensions)
+    loops = frame.loops(nest)
+    issue = Issue(frame, nest, loops)
+    terms = issue.terms()
+    if (computing := sum(terms.values())) > limit:
+        return Price(computing, terms)
+    traffic = traffic_of(frame, nest, loops)
+    near, *far = traffic.overlapped
+    # Fewer instructions for each line let a core keep more lines in flight.
+    waiting = overlapping(computing, near, sum(far)) - computing + 0.15 * min(computing, sum(far))
+    if moved := near**3 + sum(far) ** 3:
+        terms[job.machine.memories[1].name] = waiting * near**3 / moved
+        for memory, cycles in zip(job.machine.memories[2:], far, strict=True):
+            terms[memory.name] = waiting * sum(far) ** 2 * cycles / moved
+    terms["short runs"] = traffic.stalls
+    packing = sum(_packing_cycles(frame, nest, loops, operand) for operand in nest.packed)
+    terms["packing"] = overlapping(packing, traffic.packing) * 1.2
+    terms["code size"] = computing * _CODE_SIZE * issue.inner.total / issue.iterations
+    cycles = sum(terms.values())
+    if nest.blocks.is_parallel:
+        cycles = on_threads(job.machine, cycles, frame.tasks(nest), job.body.is_uneven)
+    return Price(cycles, terms)

@@ -1,0 +1,290 @@
+"""The cost function's first half: the cycles that a nest's instructions take, with data at hand.
+
+A value is computed in the innermost loop that it varies with, once for each unrolled copy and
+each vector that it varies with. That one rule gives the reuse in a register tile, the sharing of
+a stencil's loads between rows, and the work that channels have in common.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ..graph.body import NO_OPERAND
+from ..graph.footprint import extent_of
+from ..graph.sizes import ceiling
+from .frame import Frame, Loops, Stream
+from .plans import Nest
+
+# Instructions in flight, among which those of later iterations can hide a chain's latency.
+_WINDOW = 120
+# A branch predictor learns the end of a loop up to this many iterations long.
+_LEARNED_TRIPS = 32
+_MISPREDICTION = 14
+_LOOP_ENTRY = 3
+# Cycles of the divider for each 16 bytes, and for one number.
+_VECTOR_DIVISION, _SCALAR_DIVISION = 3.3, 4
+# The bytes that each row gives to a transposition in registers.
+TRANSPOSED_BYTES = 16
+_LONGEST_SHUFFLED_STRIDE = 16
+# Beyond this many rows there are no registers left to address them.
+_ADDRESSED_ROWS = 8
+
+
+class Mix:
+    """Instructions, by the part of the core that they keep busy."""
+
+    __slots__ = ("arithmetic", "divider", "loads", "other", "shuffles", "stores")
+
+    def __init__(self) -> None:
+        self.arithmetic = self.divider = self.loads = self.stores = 0.0
+        self.shuffles = self.other = 0.0
+
+    @property
+    def total(self) -> float:
+        return self.arithmetic + self.shuffles + self.loads + self.stores + self.other
+
+
+class Issue:
+    def __init__(self, frame: Frame, nest: Nest, loops: Loops):
+        self.frame, self.nest, self.loops = frame, nest, loops
+        self.body, self.core = frame.body, frame.machine.core
+        self.vector, self.tile, self.packed = nest.vector, nest.tiles.steps, nest.packed
+        self.unrolled = [n for n, step in enumerate(self.tile) if step > 1 and n != self.vector]
+        self.innermost, self.iterations = len(loops.dimensions), loops.runs[-1]
+        self.inner, self.outer = Mix(), Mix()
+        self.registers = 1.0  # that stay live through the innermost loop
+        self.reduces = bool(frame.reduce) and self.body.may_accumulate
+        self.accumulators = self._accumulators()
+        self._count_arithmetic()
+        self._count_reads()
+        self._count_write_back()
+
+    def _copies(self, used: Sequence[int]) -> int:
+        copies = 1
+        for n in self.unrolled:
+            if n in used:
+                copies *= self.tile[n]
+        return copies
+
+    def _vectors(self, itemsize: int) -> float:
+        """The registers across a tile. A last tile is cut short, unless packs have padded it."""
+        if (vector := self.vector) is None:
+            return 1
+        lanes, width = self.frame.machine.lanes(itemsize), self.tile[vector]
+        full = ceiling(width, lanes) * max(itemsize / self.frame.machine.vector_bytes, 1)
+        if self.packed or not self.frame.static[vector]:
+            return full
+        whole, rest = divmod(self.frame.extents[vector], width)
+        return (whole * full + ceiling(rest, lanes)) / (whole + 1) if rest else full
+
+    def _accumulators(self) -> float:
+        if not self.reduces:
+            return 0
+        frame, width = self.frame, 1 if self.vector is None else self.tile[self.vector]
+        vectors = sum(ceiling(width, frame.machine.lanes(x)) for x in self.body.accumulators)
+        return self._copies(frame.spatial) * vectors
+
+    def _place(self, used: Sequence[int], is_late: bool) -> tuple[Mix, float]:
+        """Where an instruction runs, and how often."""
+        loops = self.loops
+        depth = loops.depth_of(used)
+        if is_late and self.frame.reduce:
+            depth = min(depth, loops.barrier)
+        return self.inner if depth == self.innermost else self.outer, loops.runs[depth]
+
+    def _count_arithmetic(self) -> None:
+        scale = 0.25 if takes_pairs(self.frame, self.nest) else 1
+        for work, used in self.frame.works:
+            if work.operand in self.packed:
+                continue
+            mix, count = self._place(used, work.is_late)
+            count *= self._copies(used) * (1 if work.is_late else scale)
+            divider: float = _SCALAR_DIVISION
+            if self.vector in used:
+                count *= self._vectors(work.itemsize)
+                width = min(self.tile[self.vector] * work.itemsize, self.frame.machine.vector_bytes)
+                divider = max(_VECTOR_DIVISION * width / 16, divider)
+            mix.arithmetic += count * work.instructions.total
+            mix.divider += count * work.instructions.divisions * divider
+
+    def _distinct(self, stream: Stream) -> float:
+        """The loads of a window in all the unrolled copies, which share those that coincide."""
+        copies = self._copies(stream.used)
+        if copies == 1:
+            return stream.window.accesses
+        counts: list[float] = [1] * len(self.body.extents)
+        for n in self.unrolled:
+            counts[self.frame.dimensions[n][-1]] = self.tile[n]
+        shared = math.prod(extent_of(index, counts)[0] for index in stream.window.indices)
+        is_plain = all(len(self.frame.dimensions[n]) == 1 for n in self.unrolled)
+        return min(stream.window.accesses * copies, shared if is_plain else math.inf)
+
+    def _count_reads(self) -> None:
+        frame, hoisted = self.frame, []
+        reads = [
+            (x.used, self._distinct(x), x.window.itemsize, x.window.is_late, x)
+            for x in frame.reads
+            if x.window.operand == NO_OPERAND or x.window.operand not in self.packed
+        ]
+        packs = [(frame.operands[n], self.body.operands[n].itemsize) for n in self.packed]
+        rows = self._copies(frame.spatial)
+        for used, count, itemsize, is_late, stream in (
+            *reads,
+            *((used, self._copies(used), itemsize, False, None) for used, itemsize in packs),
+        ):
+            mix, runs = self._place(used, is_late)
+            held = count * (self._vectors(itemsize) if self.vector in used else 1)
+            if mix is self.outer and not is_late:
+                hoisted.append(held)
+            elif self.reduces and self.vector in used and not is_late:
+                # Vectors that several rows of the tile use wait in registers.
+                is_shared = self._copies([n for n in used if n in frame.spatial]) < rows
+                self.registers += self._vectors(itemsize) * is_shared
+            if stream is None or self.vector not in used:
+                mix.loads += runs * held
+            else:
+                self._access(mix, stream, runs, count)
+        # What does not fit beside the rest is loaded again in each iteration.
+        free = frame.machine.registers - self.accumulators - self.registers
+        self.inner.loads += self.iterations * max(sum(hoisted) - max(free, 0), 0)
+
+    def _access(self, mix: Mix, stream: Stream, runs: float, count: float) -> None:
+        """Count `count` accesses that are each a row of the tile."""
+        assert self.vector is not None
+        core, itemsize, stride = self.core, stream.window.itemsize, stream.strides[self.vector]
+        vectors = self._vectors(itemsize)
+        lanes = min(self.tile[self.vector], self.frame.machine.lanes(itemsize))
+        each = core.scatter_lane if stream.is_write else core.gather_lane
+        accesses, shuffles = lanes * each * (1 if stream.is_write else 1.5), lanes * each
+        if stride is not None and abs(stride) <= 1:
+            is_wide = lanes * itemsize * abs(stride) >= self.frame.machine.vector_bytes
+            accesses, shuffles = core.unaligned_access if is_wide else 1, stride not in (0, 1)
+        elif stride is not None:
+            size, block = abs(stride), self._adjacent(stream)
+            options = [(accesses, shuffles)]
+            if size <= _LONGEST_SHUFFLED_STRIDE and (not stream.is_write or count >= size):
+                # Whole vectors are shared among the accesses that fall between each other's lanes.
+                picks = core.shuffle * (size - 1 if size <= 4 else size / 2 + 1)
+                options.append((core.unaligned_access * size / min(count, size), picks))
+            if block * itemsize >= TRANSPOSED_BYTES:
+                pieces = max(lanes * itemsize / TRANSPOSED_BYTES, 1)
+                picks = pieces + math.log2(TRANSPOSED_BYTES / min(itemsize, 8))
+                # Rows that make no whole square are moved one element at a time.
+                loose = block % max(TRANSPOSED_BYTES // itemsize, 1) / block
+                options.append((pieces + loose * accesses, picks + loose * shuffles))
+            accesses, shuffles = min(options, key=sum)
+        total = runs * count * vectors
+        mix.shuffles += total * shuffles
+        if stream.is_write:
+            mix.stores += total * accesses
+        else:
+            mix.loads += total * accesses
+
+    def _adjacent(self, stream: Stream) -> int:
+        """How many unrolled copies touch neighbouring elements."""
+        spatial = (n for n in self.unrolled if n in self.frame.spatial)
+        return max((self.tile[n] for n in spatial if stream.strides[n] == 1), default=1)
+
+    def _count_write_back(self) -> None:
+        frame, loops, write = self.frame, self.loops, self.frame.write
+        depth = loops.barrier if self.reduces else self.innermost
+        mix, runs = self.inner if depth == self.innermost else self.outer, loops.runs[depth]
+        count = self._copies(frame.spatial) * write.window.accesses
+        stores = mix.stores
+        if self.vector in frame.spatial:
+            self._access(mix, write, runs, count)
+        else:
+            mix.stores += runs * count
+        passes = math.prod(frame.extents[n] / loops.sizes[depth][n] for n in frame.reduce)
+        if self.body.accumulators and (passes > 1 or not self.reduces):
+            mix.loads += mix.stores - stores
+            mix.arithmetic += runs * self.accumulators
+        mix.other += runs * self.accumulators
+        if self.vector in frame.reduce:
+            halvings = math.log2(min(self.tile[self.vector], frame.lanes))
+            mix.arithmetic += runs * (self.accumulators + count * halvings)
+            mix.shuffles += runs * count * halvings
+
+    def _busy(self, mix: Mix) -> dict[str, float]:
+        core = self.core
+        ports = 2 if self.reduces and self.vector is not None else core.vector_ports
+        return {
+            "arithmetic": (mix.arithmetic + mix.shuffles) / ports,
+            "shuffles": mix.shuffles / 1.5,
+            "divisions": mix.divider,
+            "loads": mix.loads / core.load_ports,
+            "stores": mix.stores / core.store_ports,
+            "decoding": mix.total / core.issue_width,
+        }
+
+    def _chains(self) -> float:
+        """The cycles that the innermost loop needs for its dependent instructions."""
+        frame, loops, body = self.frame, self.loops, self.body
+        size = self.inner.total / self.iterations
+        cycles = body.latency * size / (_WINDOW + size)
+        if body.accumulators:
+            step = body.combine_latency * self._copies(frame.reduce)
+            if takes_pairs(frame, self.nest):
+                step /= 2
+            # The chains of several short tiles are in flight at once.
+            tile = size * self.iterations / loops.runs[loops.barrier]
+            cycles = max(cycles, (step + 0.5) * min(tile / _WINDOW, 1))
+        return cycles * self.iterations
+
+    def _overhead(self) -> float:
+        frame, loops, tile = self.frame, self.loops, self.tile
+        cycles = 0.0
+        for depth, n in enumerate(loops.dimensions):
+            trips = loops.runs[depth + 1] / loops.runs[depth]
+            is_learned = trips <= _LEARNED_TRIPS and (
+                self.body.is_rectangular or n in frame.spatial
+            )
+            cycles += loops.runs[depth] * (_LOOP_ENTRY + _MISPREDICTION * (not is_learned))
+            if not frame.is_contiguous(n):  # each row's place takes a division
+                cycles += 6 * loops.runs[depth + 1] * (1 + self._copies([n]) * (n in self.unrolled))
+        rows = self._copies(frame.spatial)
+        if self.reduces and rows > _ADDRESSED_ROWS:
+            cycles += 0.3 * (rows - _ADDRESSED_ROWS) * self.iterations
+        if (vector := self.vector) is not None:
+            # Each row has edges: a masked tail, and a slower step at each border.
+            is_symbolic = bool(frame.masks[vector] & ~frame.job.static & frame.job.whole)
+            edges = 0.3 * (is_symbolic or frame.extents[vector] % frame.lanes > 0)
+            edges += 1.5 * any(x.window.bordered & frame.masks[vector] for x in frame.reads)
+            steps = ceiling(frame.extents[vector], tile[vector])
+            cycles += min(edges, steps) * self.inner.total / self.core.issue_width / steps
+        if self.vector in frame.reduce:
+            cycles += loops.runs[loops.barrier] * 2 * self.body.combine_latency
+        return cycles
+
+    def terms(self) -> dict[str, float]:
+        """Cycles by cause. The innermost loop is bound by one part of the core, which is named."""
+        frame, inner = self.frame, self.inner
+        operations = sum(work.instructions.total for work in self.body.works if not work.is_late)
+        temporaries = min(operations - 1, 1 if self.body.is_narrow_product else 4)
+        excess = self.accumulators + self.registers + max(temporaries, 0) - frame.machine.registers
+        inner.other += 1.5 * self.iterations * bool(self.innermost)
+        busy = self._busy(inner) | {"latency": self._chains()}
+        bound = max(busy, key=busy.__getitem__)
+        # The other parts never overlap it entirely.
+        rest = 0.04 * (inner.loads + inner.stores) + 0.06 * inner.other + 0.1 * busy["latency"]
+        return {
+            bound: busy[bound] + rest,
+            "outer loops": 1.2 * max(self._busy(self.outer).values()),
+            "spills": 1.5 * max(excess, 0) * self.iterations,
+            "loop overhead": self._overhead() + self.body.latency / 2,
+        }
+
+
+def takes_pairs(frame: Frame, nest: Nest) -> bool:
+    """Whether two steps of a narrow product are one instruction, from a pack that pairs them."""
+    if not (frame.body.is_narrow_product and frame.reduce and nest.vector in frame.spatial):
+        return False
+    last = frame.reduce[-1]
+    if nest.tiles.steps[last] != 2:
+        return False
+    return all(
+        x.window.operand in nest.packed if nest.vector in x.used else x.strides[last] == 1
+        for x in frame.reads
+        if not x.window.is_late
+    )

@@ -1,0 +1,78 @@
+"""The machine as data: what the cost function knows of a processor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from ..ir.target import Target
+
+
+class Core(NamedTuple):
+    """Throughputs are for each cycle, and every other figure is in cycles."""
+
+    vector_ports: float  # of which two multiply
+    load_ports: float
+    store_ports: float
+    issue_width: float
+    unaligned_access: float  # accesses that one vector takes, as some straddle cache lines
+    gather_lane: float
+    scatter_lane: float
+    shuffle: float  # instructions that pick lanes from two vectors
+    second_level_bytes: float
+
+
+# By architecture and bytes in a vector.
+_CORES = {
+    ("x86_64", 16): Core(2.5, 2, 1, 4, 1.0, 1.0, 1.5, 1.5, 24),
+    ("x86_64", 32): Core(2.5, 2, 1, 4.5, 1.25, 1.0, 1.5, 2, 28),
+    ("x86_64", 64): Core(2, 2, 1, 4.5, 1.5, 0.8, 1.3, 1.5, 40),
+    ("aarch64", 16): Core(2.5, 2, 1, 4, 1.0, 1.0, 1.2, 1, 24),
+}
+
+
+class Memory(NamedTuple):
+    name: str
+    capacity: float
+    bytes_per_cycle: float
+    # Cycles lost where a run of consecutive lines starts, before the prefetchers catch up.
+    restart: float
+    # Addresses this many bytes apart compete for one set.
+    way_bytes: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Machine:
+    vector_bytes: int
+    registers: int
+    line_bytes: int
+    core: Core
+    memories: tuple[Memory, ...]  # from the first-level cache outward
+    threads: int
+
+    def level_of(self, size: float) -> int:
+        """The nearest memory in which so many bytes stay from one pass over them to the next."""
+        return next(n for n, memory in enumerate(self.memories) if size <= 0.8 * memory.capacity)
+
+    def lanes(self, itemsize: int) -> int:
+        return max(self.vector_bytes // itemsize, 1)
+
+
+_machine = lru_cache(maxsize=64)(Machine)
+
+
+def machine_of(target: Target, threads: int) -> Machine:
+    core, (first, second, last) = (
+        _CORES[target.architecture, target.vector_bytes],
+        target.cache_bytes,
+    )
+    memories = (
+        Memory("L1", first, 128, 0, min(4096, first // 8)),
+        Memory("L2", second, core.second_level_bytes, 1.5, second // 16),
+        # Other cores use the last level too.
+        Memory("L3", max(last // 2, second), 9, 8),
+        Memory("main memory", float("inf"), 6, 16),
+    )
+    registers, line = target.vector_registers, target.cache_line_bytes
+    return _machine(target.vector_bytes, registers, line, core, memories, threads)

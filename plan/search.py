@@ -1,0 +1,100 @@
+"""The search for a job's best nest: a bounded beam from the starting points, through the moves."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+
+from .cost import LEAST_PARALLEL_CYCLES, nest_price
+from .frame import frame_of
+from .moves import layout_moves, may_stream, neighbours, use_threads
+from .plans import Job, Nest
+from .starts import starting_nests
+
+_BEAM_WIDTH = 2
+_ROUNDS = 4
+# A starting point that costs this much more than the best is not worth improving.
+_HOPELESS = 1.35
+# A nest this close to the peak of the arithmetic has too little left to gain.
+_NEAR_THE_PEAK = 1.16
+# The cost function is not exact, so a move must promise this much to be taken.
+_LEAST_GAIN = 1.03
+
+
+@lru_cache(maxsize=16384)
+def cycles_of(job: Job, nest: Nest) -> float:
+    return nest_price(job, nest).cycles
+
+
+def _priced(job: Job, nests: Iterable[Nest]) -> dict[Nest, float]:
+    """From the cheapest to the dearest."""
+    return dict(sorted(((x, cycles_of(job, x)) for x in nests), key=lambda pair: pair[1]))
+
+
+@lru_cache(maxsize=2048)
+def ranked_starts(job: Job) -> Mapping[Nest, float]:
+    """Cheapest first. The figure of a hopeless one is only a lower bound."""
+    prices, best = {}, math.inf
+    for nest in starting_nests(job):
+        prices[nest] = nest_price(job, nest, best * _HOPELESS).cycles
+        best = min(best, prices[nest])
+    return dict(sorted(prices.items(), key=lambda pair: pair[1]))
+
+
+def _least_cycles(job: Job) -> float:
+    """The time of the arithmetic that no nest can share, with every lane and port busy."""
+    every = sum(1 << axis for axis, extent in enumerate(job.body.extents) if extent > 1)
+    own = (x for x in job.body.works if x.axes == every and not x.is_late)
+    each = sum(x.instructions.total / job.machine.lanes(x.itemsize) for x in own)
+    return math.prod(job.extents) * each / job.machine.core.vector_ports
+
+
+def _improved(job: Job, nest: Nest) -> Nest:
+    """Take each move that gains, until none does."""
+    moves = list(layout_moves(frame_of(job, nest.dimensions)).values())
+    price, seen, idle = nest_price(job, nest), {nest}, 0
+    for move in moves * _ROUNDS:
+        if idle == len(moves) or price.cycles < _least_cycles(job) * _NEAR_THE_PEAK:
+            break
+        idle += 1
+        for moved in [x for x in neighbours(job, nest, move) if x not in seen]:
+            seen.add(moved)
+            limit = price.cycles / _LEAST_GAIN
+            if (other := nest_price(job, moved, limit)).cycles < limit:
+                nest, price, idle = moved, other, 0
+    return nest
+
+
+def finished(job: Job, nest: Nest) -> Nest:
+    """The nest with its threads, and with the hints that large tensors call for."""
+    frame, memories = frame_of(job, nest.dimensions), job.machine.memories
+    if may_stream(frame, nest) and job.body.write.tensor_bytes >= memories[-2].capacity:
+        is_long = nest.vector is not None and frame.extents[nest.vector] >= 16 * frame.lanes
+        unrolled = [n for n in frame.spatial if nest.tiles.steps[n] > 1 and n != nest.vector]
+        nest = nest._replace(streams=is_long and not unrolled)
+    if nest.packed and frame.depth() >= 64:
+        nest = nest._replace(prefetches=True)
+    if job.is_root and cycles_of(job, nest) > LEAST_PARALLEL_CYCLES:
+        threaded = [x for x in neighbours(job, nest, use_threads) if x.blocks.is_parallel]
+        best = min(threaded, key=lambda each: cycles_of(job, each), default=nest)
+        if cycles_of(job, best) < cycles_of(job, nest) * _LEAST_GAIN:
+            return best
+    return nest
+
+
+@lru_cache(maxsize=2048)
+def first_nest(job: Job) -> Nest:
+    """The best starting point, which is good enough to compare ways of cutting a graph."""
+    return finished(job, next(iter(ranked_starts(job))))
+
+
+@lru_cache(maxsize=2048)
+def best_nests(job: Job) -> Mapping[Nest, float]:
+    """The best nest from each of the leading starting points, cheapest first."""
+    starts = ranked_starts(job)
+    leaders: dict[tuple[int, ...], Nest] = {}
+    for nest, cycles in starts.items():
+        if len(leaders) < _BEAM_WIDTH and cycles <= _HOPELESS * min(starts.values()):
+            leaders.setdefault(() if nest.vector is None else nest.dimensions[nest.vector], nest)
+    return _priced(job, (finished(job, _improved(job, nest)) for nest in leaders.values()))

@@ -1,0 +1,142 @@
+"""The cost function's second half: what a nest moves between the levels of memory.
+
+Data is reused across the iterations of a loop if one iteration's footprint fits in the cache. What
+misses is then the footprint of that loop, once for each time that the loop runs.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..graph.footprint import Footprint
+from .frame import Frame, Loops, Stream
+from .machine import Machine, Memory
+from .plans import Nest
+
+# The prefetchers follow this many runs at once.
+_FOLLOWED_RUNS = 32
+# A line that is written is first read, though the two overlap in part.
+_WRITE_ALLOCATION = 1.4
+# A cache starts to miss when it is this full, and keeps nothing at twice that.
+_FULL = 0.65
+
+
+class Flow(NamedTuple):
+    """One tensor's footprint at each depth, and the depths between which the loops touch it."""
+
+    footprints: Sequence[Footprint]
+    weight: float = 1
+    first: int = 0  # outside this depth it is scratch, which is made again in the same place
+    is_packed: bool = False  # whether a pack reads it, at the depth of its last footprint
+
+
+class Traffic(NamedTuple):
+    overlapped: list[float]  # cycles of each memory beyond the first, while the loops compute
+    stalls: float
+    packing: float  # cycles while the packs wait for their sources
+
+
+def bytes_of(footprint: Footprint, line: int) -> float:
+    """In whole cache lines. A run starts anywhere in its first."""
+    return footprint.rows * max(footprint.run + line / 2, line)
+
+
+def restart_cycles(machine: Machine, level: int, run: float) -> float:
+    """For each byte. A longer run loses more at its start, as the prefetchers speed up."""
+    lines = max(run / machine.line_bytes, 1)
+    ramp = 1 if level < 2 else min(1 + math.log2(lines) / 2, 2.5)
+    return machine.memories[level].restart * ramp / (lines * machine.line_bytes)
+
+
+def _occupied(footprint: Footprint, memory: Memory, line: int) -> float:
+    """Rows a power of two apart crowd into few sets, and count as the room that they block."""
+    spacing = (
+        math.gcd(footprint.pitch, memory.way_bytes) if footprint.pitch and memory.way_bytes else 0
+    )
+    if footprint.rows <= 8:
+        spacing = 0
+    return footprint.rows * max(footprint.run + line / 2, line, spacing)
+
+
+def _flows(frame: Frame, nest: Nest, loops: Loops) -> list[Flow]:
+    flows, body = [], frame.body
+
+    def walk(stream: Stream, sizes: Sequence[Sequence[float]]) -> list[Footprint]:
+        return [frame.footprint(stream, each) for each in sizes]
+
+    for stream in frame.reads:
+        operand = stream.window.operand
+        if operand in nest.blocks.placed:
+            flows.append(Flow(walk(stream, loops.sizes[: loops.blocks + 1]), is_packed=True))
+        elif operand in nest.packed_ahead:
+            if not body.operands[operand].is_constant:
+                flows.append(Flow(walk(stream, loops.sizes[:1]), 1 + _WRITE_ALLOCATION, 0, True))
+        else:
+            last = loops.barrier if stream.window.is_late else len(loops.sizes)
+            flows.append(Flow(walk(stream, loops.sizes[: last + 1])))
+    for operand in nest.packed:
+        first = loops.blocks if operand in nest.blocks.placed else 0
+        used, itemsize = frame.operands[operand], body.operands[operand].itemsize
+        sizes = [loops.sizes[max(depth, first)] for depth in range(len(loops.sizes))]
+        runs = [Footprint(1, itemsize * math.prod([x[n] for n in used])) for x in sizes]
+        flows.append(Flow(runs, first=first + 1 if operand in nest.blocks.placed else 0))
+    last = loops.barrier if body.may_accumulate else len(loops.sizes)
+    weight = frame.write.window.accesses * (1 if nest.streams else _WRITE_ALLOCATION)
+    return [*flows, Flow(walk(frame.write, loops.sizes[: last + 1]), weight)]
+
+
+def _reuse(flows: Sequence[Flow], depths: int, memory: Memory, line: int) -> list[float]:
+    """For each depth, the share of the accesses for which it is the outermost that fits."""
+    shares, kept = [], 0.0
+    for depth in range(depths):
+        size = 0.0
+        for flow in flows:
+            if depth < len(flow.footprints):
+                size += _occupied(flow.footprints[depth], memory, line)
+        fits = 1 if depth == depths - 1 else min(2 - size / (_FULL * memory.capacity), 1)
+        shares.append(max(fits - kept, 0))
+        if (kept := max(fits, kept)) >= 1:
+            break
+    return shares
+
+
+def _followed_run(flow: Flow) -> float:
+    """The length of the runs as the prefetchers see them."""
+    run = flow.footprints[-1].run
+    for footprint in reversed(flow.footprints):
+        if footprint.rows > _FOLLOWED_RUNS:
+            break
+        run = footprint.run
+    return run
+
+
+def traffic_of(frame: Frame, nest: Nest, loops: Loops) -> Traffic:
+    machine, flows = frame.machine, _flows(frame, nest, loops)
+    memories, line, start = machine.memories, machine.line_bytes, frame.job.level
+    reuse = [_reuse(flows, len(loops.sizes), memory, line) for memory in memories[:-1]]
+    overlapped, stalls, packing = [0.0] * (len(memories) - 1), 0.0, 0.0
+    for flow in flows:
+        footprints, last, misses = flow.footprints, len(flow.footprints) - 1, []
+        for level, shares in enumerate(reuse):
+            total = 0.0
+            for depth, share in enumerate(shares):
+                if share and depth >= flow.first and (depth or start > level):
+                    outer = min(max(depth - 1, 0), last)
+                    total += share * bytes_of(footprints[outer], line) * loops.runs[outer]
+            misses.append(total * flow.weight)
+        if not misses[0]:
+            continue
+        run = _followed_run(flow)
+        # Everything passes through the second level; the others serve what they hold.
+        served = [misses[0], *(a - b for a, b in zip(misses[1:], [*misses[2:], 0], strict=True))]
+        for level, size in enumerate(served, 1):
+            if size > 0:
+                cycles = size / memories[level].bytes_per_cycle
+                stalls += size / flow.weight * restart_cycles(machine, level, run)
+                if flow.is_packed:
+                    packing += cycles * (level > 1)
+                else:
+                    overlapped[level - 1] += cycles
+    return Traffic(overlapped, stalls, packing)
