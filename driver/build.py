@@ -101,7 +101,7 @@ def _arguments(
                 f"argument {place} is {each!r}", "give a tensor, a variable or a buffer in `binds`"
             )
         if isinstance(each, Tensor) and each.op in schedule.stage_map:
-            each = schedule._origin(each)
+            each = schedule.origin(each)
             if each.op in schedule.incomplete:
                 reason = f"{each.name!r} is an argument, but skip_unread leaves parts of it out"
                 raise _refuse(reason, "make it an output of the schedule")
@@ -133,8 +133,9 @@ def _lower(
 
     begin_phase("lowering")
     start = time.thread_time()
+    frozen = schedule.freeze()
     lowered = lower_schedule(
-        schedule, arguments, name, target, stretched, check_bounds, supplied, probes, in_kernels
+        frozen, arguments, name, target, stretched, check_bounds, supplied, probes, in_kernels
     )
     function = probes.completed(lowered.function) if probes else lowered.function
     requirements = requirements_of(topological_order(schedule.outputs), arguments)
@@ -259,7 +260,7 @@ def build_schedule(
         return _compile([lowered], target)
 
     # The user may go on changing the schedule, so later builds take it as it stands now.
-    as_built = partial(schedule._copy, len(schedule._steps))
+    as_built = partial(schedule.copy_at, len(schedule.steps))
 
     def profiler() -> Profiler:
         return profilers.Profiler(lambda probes: compile_schedule(as_built(), probes))
@@ -277,5 +278,5 @@ def build_schedule(
 def _counterpart(argument: Tensor | Var, original: Schedule, copy: Schedule) -> Any:
     if isinstance(argument, Var) or argument.op not in original.stage_map:
         return argument
-    stage: Any = copy._numbered[original[argument]._number or 0]
+    stage: Any = copy.numbered[original[argument].number]
     return stage.origin_op.output(argument.value_index)

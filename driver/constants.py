@@ -72,11 +72,11 @@ def constant_frontier(schedule: Schedule, constants: Collection[Tensor]) -> list
     # These are computed inside the loops or the storage of another stage.
     entangled = set()
     for stage in schedule.stages:
-        loops = stage._loops
-        if loops.companion is not None and loops.companion.stage is not None:
-            entangled |= {stage, loops.companion.stage}
+        loops = stage.loops
+        if loops.companion is not None and loops.companion.op is not None:
+            entangled |= {stage, schedule[loops.companion.op]}
         if loops.accumulator is not None and loops.accumulator.epilogue is not None:
-            if loops.accumulator.epilogue.origin_op not in known:
+            if loops.accumulator.epilogue not in known:
                 entangled.add(stage)
         elif isinstance(stage.op, ScanOp):
             entangled.update(schedule[tensor] for tensor in stage.op.input_tensors)
@@ -88,8 +88,8 @@ def constant_frontier(schedule: Schedule, constants: Collection[Tensor]) -> list
             isinstance(op, PlaceholderOp)
             or not (
                 (stage := schedule[op]) in entangled
-                or stage._storage.inlined
-                or stage._storage.computed_at
+                or stage.storage.inlined
+                or stage.storage.computed_at
                 or stage.group
             )
         )

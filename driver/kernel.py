@@ -188,7 +188,7 @@ class Kernel:
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Of all that a kernel holds, only its schedule can be changed."""
         twin = self.__copy__()
-        twin.schedule = self.schedule._copy(len(self.schedule._steps))
+        twin.schedule = self.schedule.copy_at(len(self.schedule.steps))
         return twin
 
     def __repr__(self) -> str:

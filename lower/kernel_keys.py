@@ -1,6 +1,6 @@
 """A key for one kernel of a schedule, equal for two kernels only if they lower to the same loops.
 
-It covers every declared field of the kernel's operations and every attribute of its stages, so new
+It covers every declared field of the kernel's operations and of its stages, so new
 state enters it by itself. Names and source lines are left out, and so is all about an input but
 its shape and dtype. An object of an unknown class counts by identity, which merges nothing
 wrongly. A key is valid only while the schedule lives.
@@ -19,23 +19,22 @@ from ..ir.operation import Operation, PlaceholderOp
 from ..ir.stated import Stated
 from ..ir.tensor import Tensor
 from ..ir.traverse import post_order
-from ..schedule.stage import Stage
-from .stages.graph import site_of
+from ..schedule.frozen import FrozenStage
 
 _PACKAGE = f"{__name__.partition('.')[0]}."
-# What lowering does not read of a stage. Its group counts through `site_of`.
-_BOOKKEEPING = frozenset(("_aliases", "_number", "_schedule", "group"))
 _PLAIN = frozenset((type(None), bool, int, str))
 
 
 class _Describer:
     """Describes each object once, in `entries`, and refers to it by its number after that."""
 
-    def __init__(self, stages: Sequence[Stage], shared: Set[Var], stretched: Collection[Tensor]):
+    def __init__(
+        self, stages: Sequence[FrozenStage], shared: Set[Var], stretched: Collection[Tensor]
+    ):
         self.shared, self.stretched = shared, stretched
         self.entries: list[Hashable] = []
         # Stages refer to later ones, and numbering them first keeps the recursion shallow.
-        own = [each for stage in stages for each in (stage, stage.origin_op, stage.op)]
+        own = [each for stage in stages for each in (stage.origin_op, stage.op)]
         self.numbers: dict[int, Hashable] = {id(x): ("own", n) for n, x in enumerate(own)}
 
     def describe(self, value: Any) -> Hashable:
@@ -61,7 +60,7 @@ class _Describer:
             return (dict, *map(self.describe, value.items()))
         if isinstance(value, Tensor):
             return self._enter(value, self._tensor(value))
-        if isinstance(value, Stage) or not kind.__module__.startswith(_PACKAGE):
+        if not kind.__module__.startswith(_PACKAGE):
             return (id, id(value))
         return self._enter(value, self.contents(value))
 
@@ -99,14 +98,13 @@ class _Describer:
         is_array = isinstance(tensor.op, PlaceholderOp) and any(x.variables for x in tensor.shape)
         return (self.describe(tensor.shape), tensor.dtype, is_array, tensor in self.stretched)
 
-    def stage(self, stage: Stage) -> Hashable:
+    def stage(self, stage: FrozenStage) -> Hashable:
         ops = dict.fromkeys((stage.origin_op, stage.op))
-        state = [value for name, value in vars(stage).items() if name not in _BOOKKEEPING]
-        return (*map(self.contents, ops), self.describe(state), self.describe(site_of(stage)))
+        return (*map(self.contents, ops), self.contents(stage))
 
 
 def kernel_key(
-    stages: Sequence[Stage], extra: Any, shared: Set[Var], stretched: Collection[Tensor]
+    stages: Sequence[FrozenStage], extra: Any, shared: Set[Var], stretched: Collection[Tensor]
 ) -> Hashable:
     """The key of `stages` and of `extra`, which may hold tensors, expressions and layouts.
 

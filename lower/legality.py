@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ..ir.arith import integer_sets
 from ..ir.arith.analyzer import Analyzer
 from ..ir.arith.injectivity import determined_variables
-from ..ir.arith.interval import Interval, holds_somewhere, relax, union
+from ..ir.arith.interval import Interval, holds_somewhere, relax
 from ..ir.arith.solve import conjuncts, solve_for
 from ..ir.buffer import Buffer
 from ..ir.definition import Definition
@@ -26,6 +26,7 @@ from ..ir.operation import ComputeOp, ExternOp, Operation, ScanOp
 from ..ir.operators import all_of, binary, select, zero
 from ..ir.statement import Block, For, Statement, Store, buffers_used, walk
 from ..ir.traverse import rebuild, substitute, substitute_all, transform
+from .footprints import Box, footprint, hull
 from .scopes import (
     Scope,
     child_scopes,
@@ -54,15 +55,15 @@ def _narrowed(scope: Scope, outer: Scope, box: Mapping[Var, Interval]) -> dict[V
 
 
 def needed_elements(op: ScanOp) -> dict[Operation, Expr]:
-    """Check a scan, and give for each stage of its cell a condition on its axes that holds of
-    every element that some step needs."""
+    """For each stage of a scan's cell, a condition on its axes that holds of every element that
+    some step needs. Raises unless step t reads only rows of the state that come before row t."""
     time, steps = Var("step"), op.scan_axis.range
     first = to_index(steps.min)
     outer = outermost_scope(tensor.shape for tensor in (*op.init, *op.update))
     outer = outer.loop(time, first, first + to_index(steps.extent))
     states = {state.op for state in op.state_placeholder}
     # The boxes of each operation that one step needs, in terms of the step.
-    needs: dict[Operation, list[list[Interval]]] = defaultdict(list)
+    needs: dict[Operation, list[Box]] = defaultdict(list)
     for update in op.update:
         needs[update.op].append([Interval(time, time), *[Interval(None, None)] * (update.ndim - 1)])
     cell = dict.fromkeys(op.cell)
@@ -74,7 +75,7 @@ def needed_elements(op: ScanOp) -> dict[Operation, Expr]:
                 location=stage.location,
             )
         definition = stage.definition
-        sides = [union(each, outer.analyzer) for each in zip(*needs[stage], strict=True)]
+        sides = hull(needs[stage], outer.analyzer)
         box = {each.var: side for each, side in zip(definition.elements, sides, strict=True)}
         conditions[stage] = _in_any_step(box, outer)
         for node, scopes in memory_scopes(definition_scopes(definition, outer)):
@@ -85,8 +86,7 @@ def needed_elements(op: ScanOp) -> dict[Operation, Expr]:
                     _check_row(op, stage, node, _within(scope, box), time)
                 elif node.tensor.op in cell:
                     ranges = _narrowed(scope, outer, box)
-                    region = [relax(index, ranges, outer.analyzer) for index in node.operands]
-                    needs[node.tensor.op].append(region)
+                    needs[node.tensor.op].append(footprint(node.operands, ranges, outer.analyzer))
     return conditions
 
 

@@ -18,8 +18,8 @@ from ..ir.indexing import to_index
 from ..ir.statement import NOTHING, Assert, Function, Invoke, all_expressions, block, walk
 from ..ir.tensor import Tensor
 from ..ir.traverse import memory_nodes
+from ..schedule.frozen import FrozenSchedule
 from ..schedule.layout import Layout
-from ..schedule.schedule import Schedule
 from .bind_arguments import free_variables
 from .kernel_keys import kernel_key
 from .lower_stages import Loops, StageLowering, with_sizes_as_indices
@@ -50,7 +50,7 @@ def _is_anonymous(function: Function) -> bool:
 class _Program:
     def __init__(
         self,
-        schedule: Schedule,
+        schedule: FrozenSchedule,
         lowering: StageLowering,
         arguments: Mapping[Tensor, Storage],
         scalars: Sequence[Var],
@@ -67,7 +67,7 @@ class _Program:
     def _layout(self, tensor: Tensor) -> Layout | None:
         if tensor in self.arguments:
             return self.arguments[tensor].layout
-        return self.schedule.stage_map[tensor.op]._storage.layout
+        return self.schedule.stage_map[tensor.op].storage.layout
 
     def _storage(self, tensor: Tensor) -> Storage:
         spans = [whole_span(to_index(extent)) for extent in tensor.shape]
@@ -139,7 +139,7 @@ class _Program:
 
 def lower_kernels(
     kernels: Sequence[KernelStages],
-    schedule: Schedule,
+    schedule: FrozenSchedule,
     lowering: StageLowering,
     arguments: Mapping[Tensor, Storage],
     scalars: Sequence[Var],

@@ -19,8 +19,8 @@ from ..ir.statement import Assert, Function, Statement, block
 from ..ir.target import Target
 from ..ir.tensor import Tensor
 from ..schedule.binding import is_virtual
+from ..schedule.frozen import FrozenSchedule
 from ..schedule.relations import Split
-from ..schedule.schedule import Schedule
 from .lower_kernels import lower_kernels
 from .lower_stages import Probes, StageLowering, with_sizes_as_indices
 from .split_schedule import split_schedule, stages_of_part
@@ -41,7 +41,7 @@ class Lowered:
 
 
 def lower_schedule(
-    schedule: Schedule,
+    schedule: FrozenSchedule,
     arguments: Sequence[Tensor | Var],
     name: str,
     target: Target,
@@ -91,7 +91,7 @@ def lower_schedule(
         tuple(storages[x].buffer if isinstance(x, Tensor) else x for x in arguments),
         with_sizes_as_indices(block([*prologue, loops.body]), scalars),
         frozenset(storages[tensor].buffer for tensor in outputs),
-        imports=tuple(dict.fromkeys(text for stage in schedule.stages for text in stage._imports)),
+        imports=tuple(dict.fromkeys(text for stage in schedule.stages for text in stage.imports)),
     )
     faults = (*_unscheduled(schedule, tensors), *loops.faults)
     return Lowered(function, faults, tuple(bound_threads), target.thread_warp_size)
@@ -103,15 +103,15 @@ def _sizes(arguments: Mapping[Tensor, Storage]) -> Analyzer:
     return Analyzer().assuming(all_of(x >= ZERO for x in extents if not isinstance(x, Const)))
 
 
-def _argument_storage(schedule: Schedule, tensor: Tensor) -> Storage:
+def _argument_storage(schedule: FrozenSchedule, tensor: Tensor) -> Storage:
     stage = schedule.stage_map.get(tensor.op)
     spans = [whole_span(to_index(extent)) for extent in tensor.shape]
-    layout = stage._storage.layout if stage else None
+    layout = stage.storage.layout if stage else None
     applies = layout is not None and not layout.scratch_only
     return Storage(tensor.name, tensor.dtype, spans, layout if applies else None)
 
 
-def _missing_inputs(schedule: Schedule, graph: Graph, given: set[Tensor]) -> list[Tensor]:
+def _missing_inputs(schedule: FrozenSchedule, graph: Graph, given: set[Tensor]) -> list[Tensor]:
     scans = [stage.op for stage in schedule.stages if isinstance(stage.op, ScanOp)]
     known = given.union(*(op.state_placeholder for op in scans))
     known.update(tensor for node in graph.nodes for tensor in node.outputs)
@@ -122,7 +122,7 @@ def _missing_inputs(schedule: Schedule, graph: Graph, given: set[Tensor]) -> lis
     return missing
 
 
-def _unscheduled(schedule: Schedule, tensors: Sequence[Tensor]) -> list[Error]:
+def _unscheduled(schedule: FrozenSchedule, tensors: Sequence[Tensor]) -> list[Error]:
     return [
         ArgumentError(
             f"the argument {tensor.name!r} is not computed by this schedule",
@@ -134,21 +134,21 @@ def _unscheduled(schedule: Schedule, tensors: Sequence[Tensor]) -> list[Error]:
     ]
 
 
-def _bound_threads(schedule: Schedule) -> list[Error]:
+def _bound_threads(schedule: FrozenSchedule) -> list[Error]:
     return [
         TargetError(
-            f"stage {stage._name!r}: axis {axis.name!r} is bound to {thread.thread_tag}, "
+            f"stage {stage.name!r}: axis {axis.name!r} is bound to {thread.thread_tag}, "
             "which a CPU does not have",
             'use target="cuda", or parallel and vectorize',
             location,
         )
         for stage in schedule.stages
-        for axis, (thread, location) in stage._loops.threads.items()
+        for axis, (thread, location) in stage.loops.threads.items()
         if not is_virtual(thread.thread_tag)
     ]
 
 
-def _split_checks(schedule: Schedule) -> list[Statement]:
+def _split_checks(schedule: FrozenSchedule) -> list[Statement]:
     sizes = [
         relation.nparts if relation.factor is None else relation.factor
         for stage in schedule.stages

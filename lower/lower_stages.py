@@ -14,7 +14,7 @@ from ..ir.operators import cast
 from ..ir.statement import Assert, Bind, Statement, block, walk
 from ..ir.target import Target
 from ..ir.tensor import Tensor
-from ..schedule.stage import Stage
+from ..schedule.frozen import FrozenStage
 from .loop_tools import substitute_statement
 from .stages.epilogues import fuse_epilogues
 from .stages.generate import Generator
@@ -48,7 +48,9 @@ class StageLowering:
     stretched: Set[Tensor]
     check_bounds: bool
 
-    def place(self, stages: Sequence[Stage], given: Set[Tensor], wanted: Set[Tensor]) -> Placed:
+    def place(
+        self, stages: Sequence[FrozenStage], given: Set[Tensor], wanted: Set[Tensor]
+    ) -> Placed:
         """`given` are the tensors whose storage comes from outside."""
         graph = build_graph(stages, self.steps, given, self.stretched, self.check_bounds)
         connect(graph, wanted)

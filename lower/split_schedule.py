@@ -9,26 +9,26 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ..ir.operation import ComputeOp, PlaceholderOp, ScanOp, ScatterOp, topological_order
+from ..ir.operation import ComputeOp, Operation, PlaceholderOp, ScanOp, ScatterOp, topological_order
 from ..ir.tensor import Tensor
-from ..schedule.schedule import Schedule
-from ..schedule.stage import Stage
-from .stages.graph import site_of
+from ..schedule.frozen import FrozenSchedule, FrozenStage
 
 
 @dataclass(eq=False)
 class KernelStages:
     # Producers first. An inlined stage is in every kernel that reads it.
-    stages: list[Stage] = field(default_factory=list)
+    stages: list[FrozenStage] = field(default_factory=list)
     inputs: list[Tensor] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)
 
 
-def _producers(stage: Stage, schedule: Schedule) -> list[Stage]:
+def _producers(stage: FrozenStage, schedule: FrozenSchedule) -> list[FrozenStage]:
     return [schedule.stage_map[tensor.op] for tensor in stage.op.input_tensors]
 
 
-def _reached(roots: Iterable[Stage], following: Callable[[Stage], Iterable[Stage]]) -> set[Stage]:
+def _reached(
+    roots: Iterable[FrozenStage], following: Callable[[FrozenStage], Iterable[FrozenStage]]
+) -> set[FrozenStage]:
     found = set(roots)
     pending = list(found)
     while pending:
@@ -39,10 +39,12 @@ def _reached(roots: Iterable[Stage], following: Callable[[Stage], Iterable[Stage
     return found
 
 
-def _needed(schedule: Schedule, tensors: Iterable[Tensor], ready: Collection[Tensor]) -> set[Stage]:
+def _needed(
+    schedule: FrozenSchedule, tensors: Iterable[Tensor], ready: Collection[Tensor]
+) -> set[FrozenStage]:
     """The stages that compute `tensors` from placeholders and from those that are `ready`."""
 
-    def makers(reads: Iterable[Tensor]) -> list[Stage]:
+    def makers(reads: Iterable[Tensor]) -> list[FrozenStage]:
         stages = (schedule.stage_map.get(x.op) for x in reads if x not in ready)
         return [x for x in stages if x is not None and not isinstance(x.op, PlaceholderOp)]
 
@@ -50,8 +52,8 @@ def _needed(schedule: Schedule, tensors: Iterable[Tensor], ready: Collection[Ten
 
 
 def stages_of_part(
-    schedule: Schedule, wanted: Collection[Tensor], supplied: Collection[Tensor] | None
-) -> list[Stage]:
+    schedule: FrozenSchedule, wanted: Collection[Tensor], supplied: Collection[Tensor] | None
+) -> list[FrozenStage]:
     """The stages to lower. Those that nothing reads are included, to have their reads checked.
 
     With constants a schedule is built in two parts, and no stage that only one needs is in both.
@@ -63,23 +65,23 @@ def stages_of_part(
     return [x for x in stages if x in needed or (supplied and x not in elsewhere)]
 
 
-def _linked(stage: Stage) -> Iterator[Stage | None]:
-    """The stages in whose loops or storage this one takes part."""
-    for site in (site_of(stage), stage._storage.stored_at, stage._loops.companion):
+def _linked(stage: FrozenStage) -> Iterator[Operation | None]:
+    """The operations in whose loops or storage this stage takes part."""
+    for site in (stage.storage.computed_at, stage.storage.stored_at, stage.loops.companion):
         if site is not None:
-            yield site.stage
-    if stage._loops.accumulator is not None:
-        yield stage._loops.accumulator.epilogue
+            yield site.op
+    if stage.loops.accumulator is not None:
+        yield stage.loops.accumulator.epilogue
 
 
-def _is_stored_whole(stage: Stage) -> bool:
+def _is_stored_whole(stage: FrozenStage) -> bool:
     """Whether its storage is like an argument's. A scan's depends on the rows that are read."""
-    storage, accumulator = stage._storage, stage._loops.accumulator
+    storage, accumulator = stage.storage, stage.loops.accumulator
     return not (
         isinstance(stage.op, ScanOp)
         or storage.inlined
         or storage.alignments
-        or site_of(stage)
+        or stage.storage.computed_at
         or (accumulator and accumulator.epilogue)
     )
 
@@ -87,8 +89,8 @@ def _is_stored_whole(stage: Stage) -> bool:
 class _Splitter:
     def __init__(
         self,
-        schedule: Schedule,
-        stages: Sequence[Stage],
+        schedule: FrozenSchedule,
+        stages: Sequence[FrozenStage],
         wanted: Collection[Tensor],
         inputs: Collection[Tensor],
     ):
@@ -100,7 +102,7 @@ class _Splitter:
         # These are computed straight into a scan's storage, or one row at a time.
         self.in_scans = {schedule.stage_map[x.op] for op in scans for x in op.input_tensors}
         in_memory = {producer for stage in opaque for producer in _producers(stage, schedule)}
-        self.inlined = {x for x in self.live if x._storage.inlined and x not in in_memory}
+        self.inlined = {x for x in self.live if x.storage.inlined and x not in in_memory}
         # Union-find over the stages that have loops. An inlined argument has some, to fill it.
         self.leaders = {
             stage: stage
@@ -109,16 +111,16 @@ class _Splitter:
             if stage not in self.inlined or any(x in wanted for x in stage.origin_op.outputs)
         }
 
-    def _leader(self, stage: Stage) -> Stage:
+    def _leader(self, stage: FrozenStage) -> FrozenStage:
         while (leader := self.leaders[stage]) is not stage:
             self.leaders[stage] = stage = self.leaders[leader]
         return stage
 
-    def _join(self, stage: Stage, other: Stage | None) -> None:
+    def _join(self, stage: FrozenStage, other: FrozenStage | None) -> None:
         if other in self.leaders:
             self.leaders[self._leader(stage)] = self._leader(other)
 
-    def _expansion(self, stage: Stage) -> tuple[list[Stage], list[Tensor]]:
+    def _expansion(self, stage: FrozenStage) -> tuple[list[FrozenStage], list[Tensor]]:
         """The stage with those that are inlined into it, and the stored tensors that they read."""
         members, seen, reads = [stage], {stage}, []
         for member in members:
@@ -134,10 +136,10 @@ class _Splitter:
     def split(self) -> list[KernelStages] | None:
         expansions = {stage: self._expansion(stage) for stage in self.leaders}
         makers = {tensor: stage for stage in self.leaders for tensor in stage.origin_op.outputs}
-        in_steps: set[Stage | None] = set()
+        in_steps: set[FrozenStage | None] = set()
         for stage, (_, reads) in expansions.items():
             for other in _linked(stage):
-                self._join(stage, other)
+                self._join(stage, None if other is None else self.schedule.stage_map[other])
             for tensor in reads:
                 maker = makers.get(tensor)
                 is_in_step = tensor in self.states or maker in in_steps
@@ -150,8 +152,8 @@ class _Splitter:
                     self._join(stage, maker)
 
         # A kernel runs where its last stage would.
-        owners: dict[Stage, KernelStages] = {}
-        kernels: dict[Stage, KernelStages] = {}
+        owners: dict[FrozenStage, KernelStages] = {}
+        kernels: dict[FrozenStage, KernelStages] = {}
         for stage in reversed(self.leaders.keys()):
             owners[stage] = kernels.setdefault(self._leader(stage), KernelStages())
         passed = set(self.wanted)
@@ -188,8 +190,8 @@ def _in_order(kernels: Sequence[KernelStages]) -> list[KernelStages] | None:
 
 
 def split_schedule(
-    schedule: Schedule,
-    stages: Sequence[Stage],
+    schedule: FrozenSchedule,
+    stages: Sequence[FrozenStage],
     wanted: Collection[Tensor],
     inputs: Collection[Tensor],
 ) -> list[KernelStages] | None:

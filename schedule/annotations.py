@@ -11,7 +11,7 @@ from ..ir.tensor import IterVar
 from .tensorizing import TensorIntrin
 
 if TYPE_CHECKING:
-    from .stage_state import LoopPlan
+    from .frozen import LoopPlan
 
 _TYPES = {
     "serial": IterVar.DataPar,

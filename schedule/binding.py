@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ..ir.dtype import INT32
@@ -37,10 +38,10 @@ def thread_from_data(tag: Any, width: Any) -> IterVar:
 def _tag(stage: StageState, action: str, thread: Any) -> str:
     if not (isinstance(thread, IterVar) and thread.thread_tag):
         remedy = 'make one with te.thread_axis("threadIdx.x")'
-        stage._refuse(action, f"{thread!r} is not a thread axis", remedy)
+        stage.refuse(action, f"{thread!r} is not a thread axis", remedy)
     if thread.thread_tag not in HARDWARE_KINDS and not is_virtual(thread.thread_tag):
         remedy = f"use one of {', '.join(HARDWARE_KINDS)}, or vthread"
-        stage._refuse(action, f"a GPU has no index {thread.thread_tag!r}", remedy)
+        stage.refuse(action, f"a GPU has no index {thread.thread_tag!r}", remedy)
     return thread.thread_tag
 
 
@@ -48,22 +49,23 @@ def bind(stage: StageState, axis: IterVar, thread: Any) -> None:
     tag = _tag(stage, f"bind axis {axis.name!r}", thread)
     action = f"bind axis {axis.name!r} to {tag}"
     if axis.iter_type not in (IterVar.DataPar, IterVar.CommReduce):
-        stage._refuse(action, "its iterations must run in order", "bind another axis")
+        stage.refuse(action, "its iterations must run in order", "bind another axis")
     reduces = axis.iter_type == IterVar.CommReduce and isinstance(stage.op, ComputeOp)
     if reduces and tag.startswith("block"):
         reason = "blocks would race to update the same elements"
-        stage._refuse(action, reason, "make the axis spatial with s.rfactor, or use threadIdx")
+        stage.refuse(action, reason, "make the axis spatial with s.rfactor, or use threadIdx")
     for other in stage.leaf_iter_vars:
-        bound = stage._loops.threads.get(other)
+        bound = stage.loops.threads.get(other)
         if other is not axis and bound and bound[0].thread_tag == tag and not is_virtual(tag):
             reason = f"axis {other.name!r} is bound to it already"
-            stage._refuse(action, reason, "fuse the two axes, or use another index")
-    stage._loops.threads[axis] = (thread, user_location())
+            stage.refuse(action, reason, "fuse the two axes, or use another index")
+    threads = {**stage.loops.threads, axis: (thread, user_location())}
+    stage.loops = replace(stage.loops, threads=threads)
 
 
 def keep_threads(stage: StageState, threads: Any) -> None:
     if not isinstance(stage.op, ScanOp):
-        stage._refuse("set env_threads", "it is not a scan", "use bind")
+        stage.refuse("set env_threads", "it is not a scan", "use bind")
     for thread in threads if isinstance(threads, list | tuple) else [threads]:
         _tag(stage, "set env_threads", thread)
-    stage._loops.keeps_threads = True
+    stage.loops = replace(stage.loops, keeps_threads=True)

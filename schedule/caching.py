@@ -27,7 +27,7 @@ def cache_read(source: Stage, tensor: Tensor, scope: str, readers: Sequence[Stag
         op, action = reader.op, f"read {tensor.name!r} through a cache"
         if tensor not in set(op.input_tensors):
             names = ", ".join(each.name for each in op.input_tensors) or "nothing"
-            reader._refuse(action, f"it reads {names}", "list the stages that read it directly")
+            reader.refuse(action, f"it reads {names}", "list the stages that read it directly")
         if isinstance(op, ExternOp):
             inputs = [copy.output(0) if each is tensor else each for each in op.inputs]
             buffers = op.input_placeholders, op.output_placeholders
@@ -37,41 +37,39 @@ def cache_read(source: Stage, tensor: Tensor, scope: str, readers: Sequence[Stag
                 _require_scatter(reader, action)
             replacements[reader] = rewriting.rewrite_values(op, redirect)
         else:
-            reader._refuse(action, "a scan has no body of its own", "list its init or update")
-    cache = source._schedule._insert(copy, source, after=True, scope=scope)
+            reader.refuse(action, "a scan has no body of its own", "list its init or update")
+    cache = source.schedule.insert(copy, source, after=True, scope=scope)
     cache.group = readers[0].group
     for reader, replacement in replacements.items():
-        reader._replace(replacement, keep_loops=True)
+        reader.replace_op(replacement, keep_loops=True)
     return copy.output(0)
 
 
 def _require_scatter(reader: Stage, action: str) -> None:
     if not isinstance(reader.op, ScatterOp):
-        reader._refuse(
-            action, "it is read only by the bounds of a reduce axis", "leave it uncached"
-        )
+        reader.refuse(action, "it is read only by the bounds of a reduce axis", "leave it uncached")
 
 
 def _cache_scan(stage: Stage, op: ScanOp, scope: str) -> tuple[Tensor, ...]:
     if len({tuple(id(to_index(extent)) for extent in each.shape) for each in op.outputs}) > 1:
         reason = "its states differ in shape, so one stage cannot copy them"
-        stage._refuse("cache_write", reason, "copy each result with te.compute")
+        stage.refuse("cache_write", reason, "copy each result with te.compute")
     parts = op.init, op.update, op.state_placeholder, op.inputs
     cached = ScanOp(f"{op.name}.{scope}", op.scan_axis, *parts, op.tag, op.attrs)
     cached.location = op.location
-    stage._schedule._insert(cached, stage, after=False, scope=scope)
+    stage.schedule.insert(cached, stage, after=False, scope=scope)
     axes = [spatial_axis(f"ax{place}", extent) for place, extent in enumerate(op.outputs[0].shape)]
     copy = ComputeOp(op.name, axes, [each(*axes) for each in cached.outputs], op.tag, op.attrs)
-    stage._replace(copy, keep_loops=False)
+    stage.replace_op(copy, keep_loops=False)
     return cached.outputs
 
 
 def cache_write(stage: Stage, scope: str) -> tuple[Tensor, ...]:
     if isinstance(stage.op, ScanOp):
         return _cache_scan(stage, stage.op, scope)
-    op = stage._compute_op("cache_write")
-    for axis in stage._mixed_axes():
-        stage._refuse(
+    op = stage.require_compute("cache_write")
+    for axis in stage.mixed_axes():
+        stage.refuse(
             "cache_write",
             f"axis {axis.name!r} fuses a spatial axis with a reduce axis",
             "call cache_write first, and fuse the axes of the cache",
@@ -107,9 +105,9 @@ def cache_write(stage: Stage, scope: str) -> tuple[Tensor, ...]:
         )
     cached = ComputeOp(f"{op.name}.{scope}", axes, body, op.tag, op.attrs)
     cached.location = op.location
-    cache = stage._schedule._insert(cached, stage, after=False, scope=scope)
-    cache._aliases = dict(zip(op.reduce_axis, reduce_axes, strict=True))
+    cache = stage.schedule.insert(cached, stage, after=False, scope=scope)
+    cache.aliases = dict(zip(op.reduce_axis, reduce_axes, strict=True))
     digits = decompose_positions(stage.relations, extents, rewriting.own_positions(op))
     copies = [TensorLoad(each, [digits[leaf] for leaf in leaves]) for each in cached.outputs]
-    stage._replace(ComputeOp(op.name, op.axis, copies, op.tag, op.attrs), keep_loops=False)
+    stage.replace_op(ComputeOp(op.name, op.axis, copies, op.tag, op.attrs), keep_loops=False)
     return cached.outputs

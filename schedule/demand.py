@@ -155,17 +155,17 @@ def find_demands(schedule: Schedule, wanted: Collection[Stage]) -> dict[Stage, P
 
 def skip_unread(schedule: Schedule, stages: Sequence[Stage]) -> None:
     for stage in stages:
-        if stage._compute_op("skip_unread").reduction is None:
-            stage._refuse("skip_unread", "it is not a reduction", "inline it into its readers")
+        if stage.require_compute("skip_unread").reduction is None:
+            stage.refuse("skip_unread", "it is not a reduction", "inline it into its readers")
     demands = find_demands(schedule, stages)
     for stage in stages:
         if stage not in demands:
             reason = "it is not proved that all its readers keep to one condition on its indices"
             reason = "it is an output" if stage.is_output else reason
-            stage._refuse("skip_unread", reason, "leave this reduction as it is")
+            stage.refuse("skip_unread", reason, "leave this reduction as it is")
     for stage in dict.fromkeys(stages):
-        op = stage._compute_op("skip_unread")
+        op = stage.require_compute("skip_unread")
         condition = all_of([*demands[stage], op.definition.condition])
         result = rewriting.with_domain(op, op.reduce_axis, op.definition.values, condition)
-        stage._replace(result, keep_loops=True)
+        stage.replace_op(result, keep_loops=True)
     schedule.incomplete.update(stage.origin_op for stage in demands)

@@ -189,6 +189,6 @@ def rectangularize(stage: Stage, bands: bool) -> None:
     result = rectangular(op, bands)
     if result is None:
         reason = "the bounds of a reduce axis depend on data, or have no fixed limit"
-        stage._refuse("rectangularize", reason, "leave this reduction as it is")
-    stage._replace(result, keep_loops=False)
-    stage._aliases = dict(zip(op.reduce_axis, result.reduce_axis, strict=True))
+        stage.refuse("rectangularize", reason, "leave this reduction as it is")
+    stage.replace_op(result, keep_loops=False)
+    stage.aliases = dict(zip(op.reduce_axis, result.reduce_axis, strict=True))

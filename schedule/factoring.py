@@ -18,17 +18,17 @@ if TYPE_CHECKING:
 
 
 def rfactor(stage: Stage, axis: IterVar, factor_axis: Any) -> tuple[Tensor, ...]:
-    op = stage._compute_op("rfactor")
-    axis = stage._leaf(axis, "rfactor")
+    op = stage.require_compute("rfactor")
+    axis = stage.require_leaf(axis, "rfactor")
     action = f"rfactor axis {axis.name!r}"
     if (reduction := op.reduction) is None or axis.iter_type != IterVar.CommReduce:
-        stage._refuse(action, "it is not a reduce axis", "give a reduce axis or a part of one")
-    for mixed in stage._mixed_axes():
+        stage.refuse(action, "it is not a reduce axis", "give a reduce axis or a part of one")
+    for mixed in stage.mixed_axes():
         reason = f"axis {mixed.name!r} fuses a spatial axis with a reduce axis"
-        stage._refuse(action, reason, "call rfactor before that fuse")
+        stage.refuse(action, reason, "call rfactor before that fuse")
     rank = len(op.axis)
     if not isinstance(factor_axis, int) or not -rank - 1 <= factor_axis <= rank:
-        stage._refuse(action, f"factor_axis is {factor_axis!r}", f"give {-rank - 1} to {rank}")
+        stage.refuse(action, f"factor_axis is {factor_axis!r}", f"give {-rank - 1} to {rank}")
     extents = rewriting.full_extents(stage, op)
     _require_fixed_bounds(stage, op, axis, extents[axis], action)
 
@@ -37,7 +37,7 @@ def rfactor(stage: Stage, axis: IterVar, factor_axis: Any) -> tuple[Tensor, ...]
         op.reduce_axis, stage.relations, [axis, *(x for x in leaves if x is not axis)], extents
     )
     if fault := objection(op.definition, "regroup" if is_in_order else "interleave"):
-        stage._refuse(action, fault, REMEDY)
+        stage.refuse(action, fault, REMEDY)
 
     def domain(leaf: IterVar) -> Range:
         """From zero, and with the extent as the user wrote it if there is one."""
@@ -82,9 +82,9 @@ def rfactor(stage: Stage, axis: IterVar, factor_axis: Any) -> tuple[Tensor, ...]
     loads = [TensorLoad(each, index) for each in partial.outputs]
     final = rewriting.reduction_body(reduction, loads, [across], TRUE, init)
 
-    added = stage._schedule._insert(partial, stage, after=False, scope="")
-    added._aliases, added.leaf_iter_vars = copies, [*partial.axis, *remaining]
-    stage._replace(ComputeOp(f"{op.name}.repl", axes, final, op.tag, op.attrs), keep_loops=False)
+    added = stage.schedule.insert(partial, stage, after=False, scope="")
+    added.aliases, added.leaf_iter_vars = copies, [*partial.axis, *remaining]
+    stage.replace_op(ComputeOp(f"{op.name}.repl", axes, final, op.tag, op.attrs), keep_loops=False)
     return partial.outputs
 
 
@@ -93,7 +93,7 @@ def _require_fixed_bounds(
 ) -> None:
     domain = op.definition.domain
     if extent.reads_memory or extent.variables & {each.var for each in domain}:
-        stage._refuse(
+        stage.refuse(
             action,
             f"its extent `{extent}` varies, so it cannot be a dimension",
             "split it, and rfactor the part of fixed size",
@@ -101,7 +101,7 @@ def _require_fixed_bounds(
     reduced = {each.var.index for each in op.reduce_axis}
     for each in domain:
         if (each.start.variables | each.extent.variables) & reduced:
-            stage._refuse(
+            stage.refuse(
                 action,
                 f"the bounds of {each.axis.name!r} depend on another reduce axis",
                 "give it fixed bounds and a `where` condition",

@@ -25,9 +25,9 @@ def inlinable_stages(schedule: Schedule) -> list[Stage]:
         for stage in schedule.stages
         if isinstance(stage.op, ComputeOp)
         and stage.op.reduction is None
-        and not (stage.is_output or stage in stored or stage.relations or stage._loops.kinds)
-        and stage._loops.tensorization is None
-        and stage._storage.computed_at is None
+        and not (stage.is_output or stage in stored or stage.relations or stage.loops.kinds)
+        and stage.loops.tensorization is None
+        and stage.storage.computed_at is None
     ]
 
 

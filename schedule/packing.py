@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ..ir.expr import ONE, TRUE, ZERO, Const, Expr, TensorLoad, operator_of
@@ -27,18 +28,18 @@ def accesses(op: ComputeOp, tensor: Tensor) -> list[TensorLoad]:
 
 
 def pack(stage: Stage, tensor: Tensor, at: IterVar | None, access: Any) -> Any:
-    op = stage._compute_op("pack")
-    tensor = stage._schedule._origin(tensor)
-    at = None if at is None else stage._leaf(at, "pack at")
+    op = stage.require_compute("pack")
+    tensor = stage.schedule.origin(tensor)
+    at = None if at is None else stage.require_leaf(at, "pack at")
     action = f"pack {tensor.name!r}"
     loads = accesses(op, tensor)
     if not loads:
         reason = "the values that the stage computes or reduces do not read it"
-        stage._refuse(action, reason, "pack another of op.input_tensors, or use s.cache_read")
+        stage.refuse(action, reason, "pack another of op.input_tensors, or use s.cache_read")
     if access is not None:
         if access not in range(len(loads)):
             reason = f"access is {access!r}, but the stage reads it in {len(loads)} ways"
-            stage._refuse(action, reason, f"give 0 to {len(loads) - 1}")
+            stage.refuse(action, reason, f"give 0 to {len(loads) - 1}")
         loads = [loads[access]]
     plans = [_plan(stage, op, load, action) for load in loads]
     replacements = {id(load): read for load, (_, _, read) in zip(loads, plans, strict=True)}
@@ -53,10 +54,10 @@ def pack(stage: Stage, tensor: Tensor, at: IterVar | None, access: Any) -> Any:
         body = rewriting.reduction_body(
             reduction, source, reduction.axis, reduction.condition, reduction.init
         )
-    stage._replace(rewriting.rewrite_values(op, lambda _: body), keep_loops=True)
+    stage.replace_op(rewriting.rewrite_values(op, lambda _: body), keep_loops=True)
     for packed, leaves, _ in plans:
-        stage._loops.packs[packed.output(0)] = leaves
-        _schedule_copy(stage._schedule._insert(packed, stage, False, "global"), stage, leaves, at)
+        stage.loops = replace(stage.loops, packs={**stage.loops.packs, packed.output(0): leaves})
+        _schedule_copy(stage.schedule.insert(packed, stage, False, "global"), stage, leaves, at)
     results = tuple(packed.output(0) for packed, _, _ in plans)
     return results[0] if len(results) == 1 else results
 
@@ -67,13 +68,13 @@ def _plan(
     """The operation that fills a pack, the loops that index it, and the read of it."""
     domain = op.definition.domain
     used = {x.axis for x in domain if not load.variables.isdisjoint((x.var, x.axis.var))}
-    roots = find_roots(stage.relations, stage._root_axes)
+    roots = find_roots(stage.relations, stage.root_axes)
     leaves = tuple(leaf for leaf in stage.leaf_iter_vars if roots[leaf] & used)
     variables = {each.var for each in domain}
     for each in domain:
         varies = any(x.reads_memory or x.variables & variables for x in (each.start, each.extent))
         if varies and any(each.axis in roots[leaf] for leaf in leaves):
-            stage._refuse(action, f"the bounds of {each.axis.name!r} vary", "use s.cache_read")
+            stage.refuse(action, f"the bounds of {each.axis.name!r} vary", "use s.cache_read")
     extents = rewriting.full_extents(stage, op)
     axes = [rewriting.new_axis(leaf.name, extents[leaf]) for leaf in leaves]
     known = {leaf: axis.var.index for leaf, axis in zip(leaves, axes, strict=True)}
@@ -86,7 +87,7 @@ def _plan(
         # The pack is filled whether or not the stage goes on to read each element.
         if any(index.reads_memory for index in load.operands):
             reason = "it is read under a condition, at an index that depends on data"
-            stage._refuse(action, reason, "use s.cache_read")
+            stage.refuse(action, reason, "use s.cache_read")
         for index, extent in zip(element.operands, load.tensor.shape, strict=True):
             conditions += [to_index(index) >= ZERO, to_index(index) < to_index(extent)]
     value = rewriting.only_where(rewriting.unproved(conditions, axes), element)
@@ -124,7 +125,7 @@ def _schedule_copy(
     extent = axes[-1].range.extent if axes else None
     if isinstance(extent, Const) and extent.value <= _MAXIMUM_LANES:
         copy.vectorize(axes.pop())
-    threaded = [axis for axis, (kind, _) in reader._loops.kinds.items() if kind == "parallel"]
+    threaded = [axis for axis, (kind, _) in reader.loops.kinds.items() if kind == "parallel"]
     shared = [axis for axis in axes if to_index(axis.range.extent) is not ONE]
     if shared and threaded and not any(axis in outside for axis in threaded):
         copy.parallel(shared[0])

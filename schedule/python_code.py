@@ -61,7 +61,7 @@ class _Writer:
         return self.names[id(tensor)]
 
     def member(self, number: int) -> str:
-        member = self.schedule._numbered[number]
+        member = self.schedule.numbered[number]
         return f"s[{self.tensor(member)}]" if isinstance(member, Stage) else self.names[id(member)]
 
     def axis(self, stage: Stage, place: int) -> str:
@@ -87,7 +87,7 @@ class _Writer:
         if not isinstance(value, dict):
             return repr(value)
         ((kind, content),) = value.items()
-        numbered: Sequence[Any] = self.schedule._numbered
+        numbered: Sequence[Any] = self.schedule.numbered
         match kind:
             case "stage":
                 return self.member(content)

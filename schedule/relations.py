@@ -11,11 +11,13 @@ from typing import Literal
 
 from ..ir.arith.analyzer import Analyzer
 from ..ir.errors import Location
-from ..ir.expr import ONE, ZERO, Const, Expr
-from ..ir.operators import binary
-from ..ir.tensor import IterVar
+from ..ir.expr import ONE, ZERO, Const, Expr, Var
+from ..ir.operators import as_expr, binary
+from ..ir.tensor import IterVar, spatial_axis
 
 Tail = Literal["auto", "guard", "partition", "pad", "shift", "balance", "round_up"]
+# Fusing the parts of a split doubles the name.
+_LONGEST_NAME = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +76,36 @@ class Singleton:
 
 
 Relation = Split | Fuse | Singleton
+
+
+def split_axis(
+    parent: IterVar,
+    factor: Expr | None,
+    nparts: Expr | None = None,
+    tail: Tail = "auto",
+    location: Location | None = None,
+) -> Split:
+    outer, inner = (
+        IterVar(None, Var(f"{parent.name}.{part}", parent.dtype), parent.iter_type)
+        for part in ("outer", "inner")
+    )
+    return Split(parent, outer, inner, factor, nparts, tail, location)
+
+
+def fuse_axes(outer: IterVar, inner: IterVar) -> Fuse:
+    var = Var(f"{outer.name}.{inner.name}"[:_LONGEST_NAME] + ".fused", outer.dtype)
+    return Fuse(outer, inner, IterVar(None, var, max(outer.iter_type, inner.iter_type)))
+
+
+def unit_loop() -> Singleton:
+    return Singleton(spatial_axis("singleton", as_expr(1)))
+
+
+def with_relation(leaves: Sequence[IterVar], relation: Relation) -> list[IterVar]:
+    """The loops, with the relation's results in place of its sources, which are adjacent."""
+    sources = relation.sources
+    place = leaves.index(sources[0]) if sources else 0
+    return [*leaves[:place], *relation.results, *leaves[place + len(sources) :]]
 
 
 def ceiling_quotient(dividend: Expr, divisor: Expr) -> Expr:

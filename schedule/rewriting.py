@@ -102,15 +102,15 @@ def unscheduled_reduction(
     stage: StageState, action: str, scatters: bool = False
 ) -> ComputeOp | ScatterOp:
     """The operation of a stage whose loops are about to be replaced."""
-    op = stage.op if scatters and isinstance(stage.op, ScatterOp) else stage._compute_op(action)
+    op = stage.op if scatters and isinstance(stage.op, ScatterOp) else stage.require_compute(action)
     if isinstance(op, ComputeOp) and op.reduction is None:
-        stage._refuse(action, "it is not a reduction", "give a reduction")
+        stage.refuse(action, "it is not a reduction", "give a reduction")
     is_reordered = any(
-        x is not y for x, y in zip(stage.leaf_iter_vars, stage._root_axes, strict=False)
+        x is not y for x, y in zip(stage.leaf_iter_vars, stage.root_axes, strict=False)
     )
-    loops = stage._loops
+    loops = stage.loops
     if stage.relations or is_reordered or stage.iter_var_attrs or loops.packs or loops.accumulator:
-        stage._refuse(action, "its loops are scheduled already", f"call {action} first")
+        stage.refuse(action, "its loops are scheduled already", f"call {action} first")
     return op
 
 

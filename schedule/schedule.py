@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..ir.errors import ScheduleError, UnknownStageError, user_location
 from ..ir.operation import ComputeOp, Operation, topological_order
 from ..ir.tensor import IterVar, Tensor
 from . import caching, demand, domains, factoring, siblings
+from .frozen import Accumulator, FrozenSchedule, Site
 from .python_code import to_python
 from .stage import Stage
-from .stage_state import Accumulator, Site, StageState
+from .stage_state import StageState
 from .trace import Step, Traced, apply_step, recorded, steps_from_data, steps_to_data
 from .winograd import Stages as WinogradStages
 from .winograd import winograd
@@ -29,24 +31,24 @@ class Schedule(Traced):
     """How a computation runs: a stage for each operation, changed in place by primitives."""
 
     def __init__(self, outputs: Iterable[Operation]):
-        self._schedule = self
-        self._steps: list[Step] = []
-        self._recording = False
+        self.schedule = self
+        self.steps: list[Step] = []
+        self.is_recording = False
         self.outputs = list(dict.fromkeys(outputs))
         self.stage_map: dict[Operation, Stage] = {}
         self.stages = [Stage(self, op) for op in topological_order(self.outputs)]
         self.groups: list[Group] = []
         # The operations some of whose elements `skip_unread` has left without their values.
         self.incomplete: set[Operation] = set()
-        self._numbered: list[Stage | Group] = []
+        self.numbered: list[Stage | Group] = []
         for stage in self.stages:
             self._register(stage)
 
     def _register(self, member: Stage | Group) -> None:
-        member._number = len(self._numbered)
-        self._numbered.append(member)
+        member.number = len(self.numbered)
+        self.numbered.append(member)
 
-    def _insert(self, op: Operation, beside: Stage, after: bool, scope: str) -> Stage:
+    def insert(self, op: Operation, beside: Stage, after: bool, scope: str) -> Stage:
         stage = Stage(self, op)
         stage.scope, stage.group = scope, beside.group
         self._register(stage)
@@ -64,15 +66,15 @@ class Schedule(Traced):
             )
         return self.stage_map[op]
 
-    def _origin(self, tensor: Any) -> Tensor:
+    def origin(self, tensor: Any) -> Tensor:
         """The tensor by which readers know `tensor`, whatever computes it now."""
         if not isinstance(tensor, Tensor):
             raise ScheduleError(f"{tensor!r} is not a tensor", "give a tensor", user_location())
         return self[tensor].origin_op.output(tensor.value_index)
 
-    def _scope(self, stage: StageState, scope: Any) -> str:
+    def require_scope(self, stage: StageState, scope: Any) -> str:
         if not isinstance(scope, str) or scope.partition(".")[0] not in ("", *_SCOPES):
-            stage._refuse(
+            stage.refuse(
                 "set the scope", f"{scope!r} is not a scope", 'use "global", "shared" or "local"'
             )
         return scope
@@ -80,11 +82,11 @@ class Schedule(Traced):
     @recorded
     def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
         """Make `readers` read a copy of `tensor`, which is returned to be scheduled."""
-        tensor = self._origin(tensor)
+        tensor = self.origin(tensor)
         source, stages = self[tensor], [self[reader] for reader in _listed(readers)]
         if not stages:
-            source._refuse("cache_read", "there are no readers", "list at least one")
-        return caching.cache_read(source, tensor, self._scope(source, scope), stages)
+            source.refuse("cache_read", "there are no readers", "list at least one")
+        return caching.cache_read(source, tensor, self.require_scope(source, scope), stages)
 
     @recorded
     def cache_write(
@@ -102,7 +104,7 @@ class Schedule(Traced):
         That reassociates the reduction if a reduce loop is outside. The elementwise stage
         `epilogue` is then computed from each finished tile.
         """
-        tensors = [self._origin(each) for each in _listed(tensor)]
+        tensors = [self.origin(each) for each in _listed(tensor)]
         stages = {self[each] for each in tensors}
         if len(stages) != 1:
             raise ScheduleError(
@@ -111,25 +113,26 @@ class Schedule(Traced):
                 user_location(),
             )
         (stage,) = stages
-        self._scope(stage, scope)
+        self.require_scope(stage, scope)
         if at is not None:
-            self._accumulate(stage, scope, at, epilogue)
+            self.accumulate(stage, scope, at, epilogue)
             return tensor
         if epilogue is not None:
-            stage._refuse("fuse an epilogue", "no loop is named to hold its tile", "give `at`")
+            stage.refuse("fuse an epilogue", "no loop is named to hold its tile", "give `at`")
         outputs = caching.cache_write(stage, scope)
         caches = [outputs[each.value_index] for each in tensors]
         return caches[0] if isinstance(tensor, Tensor) else caches
 
-    def _accumulate(self, stage: Stage, scope: str, at: IterVar, epilogue: Tensor | None) -> None:
-        axis = stage._leaf(at, "cache_write at")
+    def accumulate(self, stage: Stage, scope: str, at: IterVar, epilogue: Tensor | None) -> None:
+        axis = stage.require_leaf(at, "cache_write at")
         action = f"cache_write at axis {axis.name!r}"
-        if stage._compute_op(action).reduction is None:
-            stage._refuse(action, "it is not a reduction", "call cache_write without `at`")
-        last = None if epilogue is None else stage._other_stage(epilogue, action)
-        if last is not None and last._compute_op("be an epilogue").reduction is not None:
-            last._refuse("be an epilogue", "it is a reduction", "name an elementwise stage")
-        stage._loops.accumulator = Accumulator(axis, scope, last, user_location())
+        if stage.require_compute(action).reduction is None:
+            stage.refuse(action, "it is not a reduction", "call cache_write without `at`")
+        last = None if epilogue is None else stage.other_stage(epilogue, action)
+        if last is not None and last.require_compute("be an epilogue").reduction is not None:
+            last.refuse("be an epilogue", "it is a reduction", "name an elementwise stage")
+        tile = Accumulator(axis, scope, None if last is None else last.origin_op, user_location())
+        stage.loops = replace(stage.loops, accumulator=tile)
 
     @recorded
     def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Any:
@@ -205,20 +208,26 @@ class Schedule(Traced):
                 stage.group, group.group = group, stage.group
         return group
 
+    def freeze(self) -> FrozenSchedule:
+        """The schedule as it stands, as the immutable value that lowering reads."""
+        outputs = set(self.outputs)
+        stages = (stage.freeze(stage.origin_op in outputs) for stage in self.stages)
+        return FrozenSchedule(tuple(self.outputs), tuple(stages))
+
     def normalize(self) -> Schedule:
         """A copy of the schedule. Lowering needs no preparation, so nothing else is done."""
-        return self._copy(len(self._steps))
+        return self.copy_at(len(self.steps))
 
-    def _copy(self, steps: int) -> Schedule:
+    def copy_at(self, steps: int) -> Schedule:
         """The schedule as it was after so many primitives."""
         copy = Schedule(self.outputs)
-        for step in self._steps[:steps]:
+        for step in self.steps[:steps]:
             apply_step(step, copy)
         return copy
 
     def trace(self) -> list[list[Any]]:
         """The primitives applied so far, as JSON values that `replay` takes."""
-        return steps_to_data(self._steps)
+        return steps_to_data(self.steps)
 
     def replay(self, trace: Any) -> None:
         """Apply a trace that was recorded on a computation of the same structure."""
@@ -227,7 +236,7 @@ class Schedule(Traced):
 
     def to_python(self) -> str:
         """Code that rebuilds this schedule as `s`, where the outputs are bound to their names."""
-        return to_python(self._steps, Schedule(self.outputs))
+        return to_python(self.steps, Schedule(self.outputs))
 
     def __repr__(self) -> str:
         return f"schedule({', '.join(op.name for op in self.outputs)})"
@@ -237,29 +246,32 @@ class Group(Traced):
     """Stages that are attached together. One that has an attachment of its own keeps it."""
 
     def __init__(self, schedule: Schedule):
-        self._schedule = schedule
-        self._computed_at: Site | None = None
+        self.schedule = schedule
+        self.computed_at: Site | None = None
         self.group: Group | None = None
 
     @property
     def attach_stage(self) -> Stage | None:
-        return None if self._computed_at is None else self._computed_at.stage
+        site = self.computed_at
+        return None if site is None or site.op is None else self.schedule[site.op]
 
     @property
     def num_child_stages(self) -> int:
         """How many stages it holds, those of the groups inside it included."""
-        inner = [each for each in self._schedule.groups if each.group is self]
-        own = sum(stage.group is self for stage in self._schedule.stages)
+        inner = [each for each in self.schedule.groups if each.group is self]
+        own = sum(stage.group is self for stage in self.schedule.stages)
         return own + sum(each.num_child_stages for each in inner)
 
     @recorded
     def compute_at(self, parent: Stage, scope: IterVar) -> None:
-        stage = parent if isinstance(parent, Stage) else self._schedule[parent]
-        self._computed_at = Site(stage, stage._leaf(scope, "compute_at"), user_location())
+        stage = parent if isinstance(parent, Stage) else self.schedule[parent]
+        self.computed_at = Site(
+            stage.origin_op, stage.require_leaf(scope, "compute_at"), user_location()
+        )
 
     @recorded
     def compute_root(self) -> None:
-        self._computed_at = None
+        self.computed_at = None
 
 
 def create_schedule(ops: Any) -> Schedule:

@@ -94,7 +94,7 @@ def _readers_between(schedule: Schedule, stages: Sequence[Stage], span: slice) -
         depends = any(schedule.stage_map.get(x.op) in found for x in stage.op.input_tensors)
         if depends and stage in stages:
             reason = "it needs the result of another of them"
-            stage._refuse(_ACTION, reason, "merge only independent stages")
+            stage.refuse(_ACTION, reason, "merge only independent stages")
         if depends or stage in stages:
             found.add(stage)
     return found
@@ -118,17 +118,17 @@ def scan_states(schedule: Schedule) -> dict[Stage, frozenset[Operation]]:
 def merge_reductions(schedule: Schedule, stages: Sequence[Stage]) -> tuple[Tensor, ...]:
     ops = [rewriting.unscheduled_reduction(stage, _ACTION, scatters=True) for stage in stages]
     if len(stages) < 2:
-        stages[0]._refuse(_ACTION, "there is nothing to merge it with", "give two or more tensors")
+        stages[0].refuse(_ACTION, "there is nothing to merge it with", "give two or more tensors")
     variables = [each.var for each in dimensions_of(ops[0].definition)]
     definitions = [renamed(op.definition, variables) for op in ops]
     scans = scan_states(schedule)
     for stage, op, definition in zip(stages, ops, definitions, strict=True):
         if domain_key(op, definition) != domain_key(ops[0], definitions[0]):
             reason = f"its shape, ranges, condition or index differ from those of {ops[0].name!r}"
-            stage._refuse(_ACTION, reason, "merge only stages over one domain")
+            stage.refuse(_ACTION, reason, "merge only stages over one domain")
         if scans.get(stage) != scans.get(stages[0]):
             reason = f"it does not run in the same scan as {ops[0].name!r}"
-            stage._refuse(_ACTION, reason, "merge only stages of one step")
+            stage.refuse(_ACTION, reason, "merge only stages of one step")
     places = [schedule.stages.index(stage) for stage in stages]
     span = slice(min(places), max(places) + 1)
     later = _readers_between(schedule, stages, span)
@@ -138,10 +138,10 @@ def merge_reductions(schedule: Schedule, stages: Sequence[Stage]) -> tuple[Tenso
     order = list(schedule.stages)
     order[span] = sorted(order[span], key=lambda stage: stage in later)
     schedule.stages = order
-    schedule._insert(merged, order[span.stop - len(later)], after=False, scope="")
+    schedule.insert(merged, order[span.stop - len(later)], after=False, scope="")
     results = iter(merged.outputs)
     for stage, op in zip(stages, ops, strict=True):
-        stage._replace(_copy(op, [next(results) for _ in op.outputs]), keep_loops=False)
+        stage.replace_op(_copy(op, [next(results) for _ in op.outputs]), keep_loops=False)
     if any(stage.origin_op in schedule.incomplete for stage in stages):
         schedule.incomplete.add(merged)
     return merged.outputs

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, get_args
 
 from ..ir.errors import user_location
-from ..ir.expr import Const, Expr, IntConst, Var, index_constant
+from ..ir.expr import Const, Expr, IntConst, index_constant
 from ..ir.indexing import to_index
 from ..ir.operation import ComputeOp, PlaceholderOp, ScanOp
 from ..ir.operators import as_expr
@@ -20,10 +21,11 @@ from ..ir.statement import LoopKind
 from ..ir.tensor import IterVar, Tensor, spatial_axis
 from ..runtime.paths import user_path
 from .binding import bind, keep_threads
+from .frozen import Site
 from .layout import IndexMap, LayoutError, as_index_map, parse_layout
 from .packing import pack
-from .relations import Fuse, Relation, Singleton, Split, Tail
-from .stage_state import Site, StageState
+from .relations import Relation, Tail, fuse_axes, split_axis, unit_loop, with_relation
+from .stage_state import StageState
 from .tensor_cores import use_tensor_cores
 from .tensorizing import TensorIntrin, Tensorization
 from .trace import recorded
@@ -31,8 +33,6 @@ from .trace import recorded
 __all__ = ["Stage"]
 
 MAXIMUM_FACTOR = 2**31 - 1
-# Fusing the parts of a split doubles the name.
-_LONGEST_NAME = 200
 
 
 class Stage(StageState):
@@ -55,29 +55,26 @@ class Stage(StageState):
         `tail` says how a remainder runs. `disable_predication` has no effect: a guard is dropped
         whenever it is provably needless, and never otherwise.
         """
-        parent = self._leaf(parent, "split")
+        parent = self.require_leaf(parent, "split")
         action = f"split axis {parent.name!r}"
         if (factor is None) == (nparts is None):
-            self._refuse(action, "it needs one of factor and nparts", "give exactly one")
+            self.refuse(action, "it needs one of factor and nparts", "give exactly one")
         if tail not in get_args(Tail):
-            self._refuse(action, f"{tail!r} is no tail strategy", f"use one of {get_args(Tail)}")
+            self.refuse(action, f"{tail!r} is no tail strategy", f"use one of {get_args(Tail)}")
         if tail == "shift" and not (
             parent.iter_type == IterVar.DataPar and isinstance(self.op, ComputeOp)
         ):
-            self._refuse(
+            self.refuse(
                 action,
                 "a shifted tail repeats iterations, which would be accumulated twice",
                 'use tail="auto"',
             )
-        outer, inner = (
-            IterVar(None, Var(f"{parent.name}.{part}", parent.dtype), parent.iter_type)
-            for part in ("outer", "inner")
-        )
         factor, nparts = (
             None if size is None else self._split_size(size, action) for size in (factor, nparts)
         )
-        self._relate(Split(parent, outer, inner, factor, nparts, tail, user_location()))
-        return outer, inner
+        split = split_axis(parent, factor, nparts, tail, user_location())
+        self._relate(split)
+        return split.outer, split.inner
 
     def _split_size(self, size: Any, action: str) -> Expr:
         if isinstance(size, Expr) and not isinstance(size, Const):
@@ -90,16 +87,14 @@ class Stage(StageState):
         if isinstance(value, IntConst) or (isinstance(value, float) and value.is_integer()):
             value = int(value)
         if not isinstance(value, Integral) or not least <= int(value) <= MAXIMUM_FACTOR:
-            self._refuse(
+            self.refuse(
                 action, f"{what} is {value!r}", f"give an integer from {least} to {MAXIMUM_FACTOR}"
             )
         return int(value)
 
     def _relate(self, relation: Relation) -> None:
-        leaves, sources = self.leaf_iter_vars, relation.sources
-        place = leaves.index(sources[0]) if sources else 0
         # New lists: a caller may be iterating over the old ones.
-        self.leaf_iter_vars = [*leaves[:place], *relation.results, *leaves[place + len(sources) :]]
+        self.leaf_iter_vars = with_relation(self.leaf_iter_vars, relation)
         self.all_iter_vars = [*self.all_iter_vars, *relation.results]
         self.relations.append(relation)
 
@@ -107,32 +102,30 @@ class Stage(StageState):
     def fuse(self, *axes: IterVar) -> IterVar:
         """Fuse adjacent loops into one. With no axes, add an outermost loop of one iteration."""
         if not axes:
-            unit = spatial_axis("singleton", as_expr(1))
-            self._relate(Singleton(unit))
-            return unit
-        leaves = [self._leaf(axis, "fuse") for axis in axes]
+            self._relate(unit := unit_loop())
+            return unit.iter
+        leaves = [self.require_leaf(axis, "fuse") for axis in axes]
         places = [self.leaf_iter_vars.index(leaf) for leaf in leaves]
         for count in range(1, len(places)):
             if places[count] not in (min(places[:count]) - 1, max(places[:count]) + 1):
-                self._refuse(
+                self.refuse(
                     f"fuse axes {leaves[count - 1].name!r} and {leaves[count].name!r}",
                     "they are not adjacent loops",
                     "reorder them next to each other first",
                 )
         fused, *others = self.leaf_iter_vars[min(places) : max(places) + 1]
         for inner in others:
-            var = Var(f"{fused.name}.{inner.name}"[:_LONGEST_NAME] + ".fused", fused.dtype)
-            outer, fused = fused, IterVar(None, var, max(fused.iter_type, inner.iter_type))
-            self._relate(Fuse(outer, inner, fused))
+            self._relate(relation := fuse_axes(fused, inner))
+            fused = relation.fused
         return fused
 
     @recorded
     def reorder(self, *axes: IterVar) -> None:
         """Put the given loops in this order, in the places that they hold between them."""
-        leaves = [self._leaf(axis, "reorder") for axis in axes]
+        leaves = [self.require_leaf(axis, "reorder") for axis in axes]
         for place, leaf in enumerate(leaves):
             if leaf in leaves[:place]:
-                self._refuse(f"reorder axis {leaf.name!r}", "it is listed twice", "list it once")
+                self.refuse(f"reorder axis {leaf.name!r}", "it is listed twice", "list it once")
         moved = iter(leaves)
         order = [next(moved) if leaf in leaves else leaf for leaf in self.leaf_iter_vars]
         before, after = (
@@ -141,7 +134,7 @@ class Stage(StageState):
         )
         for old, new in zip(before, after, strict=True):
             if old is not new:
-                self._refuse(
+                self.refuse(
                     f"move axis {new.name!r} outside {old.name!r}",
                     "their iterations must run in order",
                     "reorder only the independent axes",
@@ -177,7 +170,7 @@ class Stage(StageState):
 
         On a reduce axis each lane keeps a partial result, which reassociates the reduction.
         """
-        axis = self._leaf(var, "vectorize")
+        axis = self.require_leaf(var, "vectorize")
         if not (axis.iter_type == IterVar.CommReduce and isinstance(self.op, ComputeOp)):
             self._require_independent(axis, "vectorize")
         self._mark(axis, "vectorized")
@@ -185,27 +178,27 @@ class Stage(StageState):
     @recorded
     def parallel(self, var: IterVar) -> None:
         """Share a loop's iterations among threads."""
-        axis = self._leaf(var, "parallel")
+        axis = self.require_leaf(var, "parallel")
         self._require_independent(axis, "parallelize")
         self._mark(axis, "parallel")
 
     @recorded
     def unroll(self, var: IterVar) -> None:
         """Write a loop's body out once for each iteration."""
-        self._mark(self._leaf(var, "unroll"), "unrolled")
+        self._mark(self.require_leaf(var, "unroll"), "unrolled")
 
     def _mark(self, axis: IterVar, kind: LoopKind) -> None:
-        self._loops.kinds[axis] = (kind, user_location())
+        self.loops = replace(self.loops, kinds={**self.loops.kinds, axis: (kind, user_location())})
 
     def _require_independent(self, axis: IterVar, verb: str) -> None:
         action = f"{verb} axis {axis.name!r}"
         if axis.iter_type == IterVar.Ordered:
-            self._refuse(action, "its iterations must run in order", f"{verb} another axis")
+            self.refuse(action, "its iterations must run in order", f"{verb} another axis")
         if axis.iter_type != IterVar.DataPar:
             remedy = f"{verb} a spatial axis"
             if isinstance(self.op, ComputeOp):
                 remedy += ", or make this one spatial with s.rfactor"
-            self._refuse(action, "its iterations would race to update the same elements", remedy)
+            self.refuse(action, "its iterations would race to update the same elements", remedy)
 
     @recorded
     def bind(self, ivar: IterVar, thread_ivar: IterVar) -> None:
@@ -213,13 +206,13 @@ class Stage(StageState):
 
         On a reduce axis each thread keeps a partial result, which reassociates the reduction.
         """
-        bind(self, self._leaf(ivar, "bind"), thread_ivar)
+        bind(self, self.require_leaf(ivar, "bind"), thread_ivar)
 
     def set_store_predicate(self, predicate: Any) -> None:
         """Has no effect: of the threads that hold the same result, exactly one always stores it."""
         if not as_expr(predicate).dtype.is_bool:
             reason = f"`{predicate}` is not a condition"
-            self._refuse("set the store predicate", reason, "give one such as tx.var.equal(0)")
+            self.refuse("set the store predicate", reason, "give one such as tx.var.equal(0)")
 
     @recorded
     def env_threads(self, threads: IterVar | Sequence[IterVar]) -> None:
@@ -232,13 +225,14 @@ class Stage(StageState):
 
         Partial tiles keep the ordinary loops. A later call takes the place of an earlier one.
         """
-        axis = self._leaf(var, "tensorize")
+        axis = self.require_leaf(var, "tensorize")
         action = f"tensorize axis {axis.name!r}"
-        self._compute_op(action)
+        self.require_compute(action)
         if not isinstance(tensor_intrin, TensorIntrin):
             reason = f"{tensor_intrin!r} is not a tensor intrinsic"
-            self._refuse(action, reason, "make one with te.decl_tensor_intrin")
-        self._loops.tensorization = Tensorization(axis, tensor_intrin, user_location())
+            self.refuse(action, reason, "make one with te.decl_tensor_intrin")
+        request = Tensorization(axis, tensor_intrin, user_location())
+        self.loops = replace(self.loops, tensorization=request)
 
     @recorded
     def use_tensor_cores(
@@ -254,25 +248,27 @@ class Stage(StageState):
     @recorded
     def pragma(self, var: IterVar, pragma_type: str, pragma_value: Any = None) -> None:
         """Annotate a loop. A pragma that means nothing on this target has no effect."""
-        axis = self._leaf(var, "pragma")
+        axis = self.require_leaf(var, "pragma")
         action = f"apply pragma {pragma_type!r} to axis {axis.name!r}"
         if not isinstance(pragma_type, str):
-            self._refuse(action, "its name is not a string", 'give one such as "unroll"')
+            self.refuse(action, "its name is not a string", 'give one such as "unroll"')
         if pragma_type == "unroll":
             self.unroll(axis)
         elif pragma_type == "vectorize":
             self.vectorize(axis)
         elif pragma_type == "auto_unroll_max_step":
-            self._loops.unroll_budgets[axis] = self._count(pragma_value, action, "its value", 0)
+            budget = {axis: self._count(pragma_value, action, "its value", 0)}
+            self.loops = replace(self.loops, unroll_budgets={**self.loops.unroll_budgets, **budget})
         elif pragma_type == "import_llvm":
             text = getattr(pragma_value, "value", pragma_value)
             if not isinstance(text, str):
-                self._refuse(action, f"its value is {text!r}", "give LLVM assembly or a .ll file")
+                self.refuse(action, f"its value is {text!r}", "give LLVM assembly or a .ll file")
             is_file = text.endswith(".ll") and os.path.isfile(user_path(text))
-            self._imports.append(user_path(text).read_text(errors="replace") if is_file else text)
+            self.imports.append(user_path(text).read_text(errors="replace") if is_file else text)
         elif pragma_type == "debug_skip_region":
-            self._refuse(action, "skipping a loop would change the answer", "remove the pragma")
-        self._loops.pragmas.append((axis, pragma_type, pragma_value))
+            self.refuse(action, "skipping a loop would change the answer", "remove the pragma")
+        pragmas = (*self.loops.pragmas, (axis, pragma_type, pragma_value))
+        self.loops = replace(self.loops, pragmas=pragmas)
 
     @recorded
     def prefetch(
@@ -283,10 +279,11 @@ class Stage(StageState):
         The stage's own result is fetched for writing. For a tensor that is read in order, such as
         a pack, `spread` names an inner loop over whose iterations the requests are shared out.
         """
-        axis = self._leaf(var, "prefetch at")
+        axis = self.require_leaf(var, "prefetch at")
         distance = self._count(offset, f"prefetch at axis {axis.name!r}", "the offset", 0)
-        inner = None if spread is None else self._leaf(spread, "spread a prefetch over")
-        self._loops.prefetches.append((self._schedule._origin(tensor), axis, distance, inner))
+        inner = None if spread is None else self.require_leaf(spread, "spread a prefetch over")
+        request = self.schedule.origin(tensor), axis, distance, inner
+        self.loops = replace(self.loops, prefetches=(*self.loops.prefetches, request))
 
     # ------------------------------------------------------------------ where it is computed
 
@@ -301,48 +298,47 @@ class Stage(StageState):
         if self.is_output and not self._has_readers():
             self._require_movable("compute_at")
         if not isinstance(self.op, ScanOp):
-            self._compute_op("compute_at")
-        self._storage.computed_at = self._site(parent, scope, "compute_at")
-        self._storage.inlined = False
+            self.require_compute("compute_at")
+        site = self._site(parent, scope, "compute_at")
+        self.storage = replace(self.storage, computed_at=site, inlined=False)
 
     @recorded
     def compute_inline(self) -> None:
         """Put the stage's expression in place of every read of it."""
         op = self._require_movable("compute_inline")
         if op.reduction is not None:
-            self._refuse("compute_inline", "it is a reduction", "use compute_at")
-        self._storage.computed_at, self._storage.inlined = None, True
+            self.refuse("compute_inline", "it is a reduction", "use compute_at")
+        self.storage = replace(self.storage, computed_at=None, inlined=True)
 
     @recorded
     def compute_root(self) -> None:
         """Compute the whole tensor before its readers run."""
-        self._storage.computed_at, self._storage.inlined = None, False
+        self.storage = replace(self.storage, computed_at=None, inlined=False)
 
     @recorded
     def compute_with(self, other: Stage, axis: IterVar) -> None:
         """Share the loops of an independent stage, from its outermost down to `axis`."""
-        self._compute_op("compute_with")
+        self.require_compute("compute_with")
         site = self._site(other, axis, "compute_with")
-        assert site.stage is not None
-        site.stage._compute_op("compute_with")
-        self._loops.companion = site
+        self.other_stage(other, "compute_with").require_compute("compute_with")
+        self.loops = replace(self.loops, companion=site)
 
     def _has_readers(self) -> bool:
-        inputs = (tensor for stage in self._schedule.stages for tensor in stage.op.input_tensors)
+        inputs = (tensor for stage in self.schedule.stages for tensor in stage.op.input_tensors)
         return any(tensor.op is self.origin_op for tensor in inputs)
 
     def _require_movable(self, primitive: str) -> ComputeOp:
         if self.is_output:
-            self._refuse(
+            self.refuse(
                 primitive,
                 "it is an output, so all of it must be computed",
                 "move a copy of it made by s.cache_write",
             )
-        return self._compute_op(primitive)
+        return self.require_compute(primitive)
 
     def _site(self, parent: Stage, axis: IterVar, primitive: str) -> Site:
-        stage = self._other_stage(parent, primitive)
-        return Site(stage, stage._leaf(axis, primitive), user_location())
+        stage = self.other_stage(parent, primitive)
+        return Site(stage.origin_op, stage.require_leaf(axis, primitive), user_location())
 
     # ------------------------------------------------------------------ how it is stored
 
@@ -350,25 +346,26 @@ class Stage(StageState):
     def store_at(self, parent: Stage, scope: IterVar) -> None:
         """Allocate the stage's storage in a loop further out than the one that computes it."""
         self._require_movable("store_at")
-        self._storage.stored_at = self._site(parent, scope, "store_at")
+        self.storage = replace(self.storage, stored_at=self._site(parent, scope, "store_at"))
 
     @recorded
     def store_root(self) -> None:
         """Allocate the stage's storage once, outside every loop."""
-        self._storage.stored_at = Site(None, None, user_location())
+        self.storage = replace(self.storage, stored_at=Site(None, None, user_location()))
 
     @recorded
     def slide(self) -> None:
         """Keep what the previous iteration computed, in storage folded to the window's size."""
         self._require_movable("slide")
-        self._storage.slides, self._storage.slide_is_hint = True, False
-        self._storage.slide_location = user_location()
+        self.storage = replace(
+            self.storage, slides=True, slide_is_hint=False, slide_location=user_location()
+        )
 
     @recorded
     def rolling_buffer(self) -> None:
         """`slide` where that is legal; elsewhere, no effect."""
         self._require_movable("use a rolling buffer")
-        self._storage.slides, self._storage.slide_is_hint = True, True
+        self.storage = replace(self.storage, slides=True, slide_is_hint=True)
 
     @recorded
     def double_buffer(self, stages: Any = 2) -> None:
@@ -377,31 +374,34 @@ class Stage(StageState):
         It is a hint, and has no effect on the CPU, whose loads already overlap its arithmetic.
         """
         self._require_movable("double buffer")
-        self._storage.copies = self._count(stages, "double buffer", "stages", 2)
+        copies = self._count(stages, "double buffer", "stages", 2)
+        self.storage = replace(self.storage, copies=copies)
 
     @recorded
     def set_scope(self, scope: str) -> None:
         """Name the memory that holds the stage. On the CPU its size decides: stack or heap."""
-        self.scope = self._schedule._scope(self, scope)
+        self.scope = self.schedule.require_scope(self, scope)
 
     @recorded
     def storage_align(self, axis: IterVar, factor: Any, offset: Any) -> None:
         """Pad scratch storage so that the stride of `axis` is `offset` modulo `factor`."""
         action = f"align the storage of axis {getattr(axis, 'name', axis)!r}"
-        layout = self._storage.layout
-        axes = list(layout.axes if layout else self._compute_op("storage_align").axis)
+        layout = self.storage.layout
+        axes = list(layout.axes if layout else self.require_compute("storage_align").axis)
         if not isinstance(axis, IterVar) or axis not in axes:
-            self._refuse(action, "it is not a dimension of the tensor", "use one of op.axis")
-        self._storage.alignments[axes.index(axis)] = (
+            self.refuse(action, "it is not a dimension of the tensor", "use one of op.axis")
+        alignment = (
             self._count(factor, action, "the factor", 1),
             self._count(offset, action, "the offset", 0),
         )
+        alignments = {**self.storage.alignments, axes.index(axis): alignment}
+        self.storage = replace(self.storage, alignments=alignments)
 
     @recorded
     def store_non_temporal(self) -> None:
         """Write the results past the caches, which pays for outputs far larger than they are."""
-        self._compute_op("store_non_temporal")
-        self._storage.non_temporal = True
+        self.require_compute("store_non_temporal")
+        self.storage = replace(self.storage, non_temporal=True)
 
     def transform_layout(
         self,
@@ -424,23 +424,28 @@ class Stage(StageState):
         except LayoutError as error:
             remedy = "permute, split (i // n, i % n) and fuse (i * extent + j) the indices"
             reason = str(error)
-        self._refuse("transform_layout", reason, remedy)
+        self.refuse("transform_layout", reason, remedy)
 
     @recorded
     def _transform_layout(
         self, index_map: IndexMap, pad_value: Any, scratch_only: bool = False
     ) -> list[IterVar] | None:
-        old, op = self._storage.layout, self.op
+        old, op = self.storage.layout, self.op
         if pad_value is not None and not isinstance(pad_value, int | float):
-            self._refuse("transform_layout", f"pad_value is {pad_value!r}", "give a number")
+            self.refuse("transform_layout", f"pad_value is {pad_value!r}", "give a number")
         if old is not None:
-            self._refuse("transform_layout", "it has a layout", "compose the two index maps")
+            self.refuse("transform_layout", "it has a layout", "compose the two index maps")
         if isinstance(op, PlaceholderOp):
             roots = [spatial_axis(f"i{place}", extent) for place, extent in enumerate(op.shape)]
-            self._storage.layout = parse_layout(index_map, roots, None, scratch_only)
+            layout = parse_layout(index_map, roots, None, scratch_only)
+            self.storage = replace(self.storage, layout=layout)
             return None
-        roots = [self._leaf(axis, "lay out") for axis in self._compute_op("transform_layout").axis]
-        layout = self._storage.layout = parse_layout(index_map, roots, pad_value, scratch_only)
+        roots = [
+            self.require_leaf(axis, "lay out")
+            for axis in self.require_compute("transform_layout").axis
+        ]
+        layout = parse_layout(index_map, roots, pad_value, scratch_only)
+        self.storage = replace(self.storage, layout=layout)
         self.relations += layout.relations
         made = [axis for relation in layout.relations for axis in relation.results]
         self.all_iter_vars = [*self.all_iter_vars, *made]

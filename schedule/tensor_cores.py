@@ -7,7 +7,7 @@ tensor cores, lowering replaces the innermost of them.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ..ir.definition import Definition
@@ -69,8 +69,8 @@ def use_tensor_cores(
     stage: Stage, rows: IterVar, columns: IterVar, depth: IterVar, tf32: bool
 ) -> IterVar:
     action = "use tensor cores"
-    op = stage._compute_op(action)
-    given = rows, columns, depth = [stage._leaf(x, action) for x in (rows, columns, depth)]
+    op = stage.require_compute(action)
+    given = rows, columns, depth = [stage.require_leaf(x, action) for x in (rows, columns, depth)]
     _check(stage, op, given, action)
     tiles_down, rows = stage.split(rows, FRAGMENT_ROWS, tail="round_up")
     half, group = stage.split(rows, GROUPS)
@@ -85,25 +85,26 @@ def use_tensor_cores(
     stage.reorder(lane, *(leaf for leaf in leaves[first:] if leaf is not lane))
     stage.bind(lane, thread_from_data("threadIdx.x", WARP))
     stage.vectorize(pair)
-    if stage._loops.accumulator is None:
-        stage._schedule._accumulate(stage, "local", lane, None)
-    stage._loops.fragments = Fragments(lane, inner, bool(tf32), user_location())
+    if stage.loops.accumulator is None:
+        stage.schedule.accumulate(stage, "local", lane, None)
+    fragments = Fragments(lane, inner, bool(tf32), user_location())
+    stage.loops = replace(stage.loops, fragments=fragments)
     return steps
 
 
 def _check(stage: Stage, op: ComputeOp, given: list[IterVar], action: str) -> None:
     if not is_float32_sum(op.definition):
         remedy = 'sum the products a.astype("float32") * b.astype("float32")'
-        stage._refuse(action, "it is not a sum of float32 terms", remedy)
+        stage.refuse(action, "it is not a sum of float32 terms", remedy)
     if [x.iter_type for x in given] != [IterVar.DataPar, IterVar.DataPar, IterVar.CommReduce]:
         reason = "they take two spatial axes and then a reduce axis"
-        stage._refuse(action, reason, "give the rows, the columns and the depth")
+        stage.refuse(action, reason, "give the rows, the columns and the depth")
     if set(given) != set(stage.leaf_iter_vars[-3:]) or len(set(given)) < 3:
         reason = "those axes are not its three innermost loops"
-        stage._refuse(action, reason, "reorder them to the inside first")
+        stage.refuse(action, reason, "reorder them to the inside first")
     for axis in stage.leaf_iter_vars:
-        thread = stage._loops.threads.get(axis)
+        thread = stage.loops.threads.get(axis)
         if thread and (axis in given or thread[0].thread_tag == "threadIdx.x"):
             reason = f"axis {axis.name!r} is bound to {thread[0].thread_tag}"
             remedy = "leave threadIdx.x to the warp, and bind only loops further out"
-            stage._refuse(action, reason, remedy)
+            stage.refuse(action, reason, remedy)

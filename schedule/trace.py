@@ -34,8 +34,8 @@ _PRIMITIVES: set[tuple[str, str]] = set()
 class Traced:
     """A schedule, or one of its stages or groups."""
 
-    _schedule: Schedule
-    _number: int | None = None
+    schedule: Schedule
+    number: int | None = None
 
 
 @dataclass(frozen=True)
@@ -57,23 +57,23 @@ def recorded(
 
     @functools.wraps(method)
     def wrapper(owner: Owner, /, *values: Parameters.args, **keywords: Parameters.kwargs) -> Result:
-        schedule = owner._schedule
-        if schedule._recording:
+        schedule = owner.schedule
+        if schedule.is_recording:
             return method(owner, *values, **keywords)
         # Encoded first: the primitive may replace the axes that it is given.
         encoder = _Encoder(owner, [*values, *keywords.values()])
         step = Step(
             name,
-            owner._number,
+            owner.number,
             tuple(map(encoder.encode, values)),
             {key: encoder.encode(value) for key, value in keywords.items()},
         )
-        schedule._recording = True
+        schedule.is_recording = True
         try:
             result = method(owner, *values, **keywords)
         finally:
-            schedule._recording = False
-        schedule._steps.append(step)
+            schedule.is_recording = False
+        schedule.steps.append(step)
         return result
 
     return wrapper
@@ -81,7 +81,7 @@ def recorded(
 
 class _Encoder:
     def __init__(self, owner: Traced, values: Sequence[Any]):
-        self.schedule = owner._schedule
+        self.schedule = owner.schedule
         # Stages may share a reduce axis, so those that the call names are searched first.
         self.nearby: list[Any] = [value for value in values if isinstance(value, Traced)]
         self.nearby.append(owner)
@@ -100,19 +100,19 @@ class _Encoder:
             return [self.encode(item) for item in value]
         if isinstance(value, IndexMap):
             return {"index_map": [value.rank, value.trees]}
-        if isinstance(value, Traced) and value._schedule is self.schedule:
-            return {"stage": value._number}
+        if isinstance(value, Traced) and value.schedule is self.schedule:
+            return {"stage": value.number}
         if isinstance(value, Tensor) and value.op in self.schedule.stage_map:
-            return {"tensor": [self.schedule[value]._number, value.value_index]}
+            return {"tensor": [self.schedule[value].number, value.value_index]}
         if isinstance(value, Operation) and value in self.schedule.stage_map:
-            return {"operation": self.schedule[value]._number}
+            return {"operation": self.schedule[value].number}
         if isinstance(value, IterVar) and value.iter_type == IterVar.ThreadIndex:
             return {"thread": [value.thread_tag, fixed_width(value)]}
         if isinstance(value, IterVar):
             for stage in self.nearby:
-                axis = getattr(stage, "_aliases", {}).get(value, value)
+                axis = getattr(stage, "aliases", {}).get(value, value)
                 if axis in getattr(stage, "all_iter_vars", ()):
-                    return {"axis": [stage._number, stage.all_iter_vars.index(axis)]}
+                    return {"axis": [stage.number, stage.all_iter_vars.index(axis)]}
         return {"object": value}
 
 
@@ -123,7 +123,7 @@ def decode(value: Any, schedule: Schedule) -> Any:
     if not isinstance(value, dict):
         return value
     ((kind, content),) = value.items()
-    numbered: Sequence[Any] = schedule._numbered
+    numbered: Sequence[Any] = schedule.numbered
     match kind:
         case "stage":
             return numbered[content]
@@ -144,7 +144,7 @@ def decode(value: Any, schedule: Schedule) -> Any:
 
 def apply_step(step: Step, schedule: Schedule) -> Any:
     try:
-        owner = schedule if step.owner is None else schedule._numbered[step.owner]
+        owner = schedule if step.owner is None else schedule.numbered[step.owner]
         if (type(owner).__name__, step.primitive) not in _PRIMITIVES:
             raise KeyError(step.primitive)
         method = getattr(owner, step.primitive)

@@ -135,12 +135,12 @@ def _transform_result(matrix: Matrix, place: Expr, values: Sequence[Expr]) -> Ex
 
 
 def winograd(stage: Stage, tile: int) -> Stages:
-    op = stage._compute_op("use Winograd's method")
+    op = stage.require_compute("use Winograd's method")
     if tile not in tuple(_POINTS):
-        stage._refuse("use Winograd's method", f"the tile is {tile!r}", "give 2 or 4")
+        stage.refuse("use Winograd's method", f"the tile is {tile!r}", "give 2 or 4")
     found = find_correlation(op)
     if found is None or op.reduction is None:
-        stage._refuse(
+        stage.refuse(
             "use Winograd's method",
             "it is not a float32 or float64 sum of data times weights, over channels and a 3 x 3 "
             "window of stride 1, with filters that all see the same data",
@@ -149,7 +149,7 @@ def winograd(stage: Stage, tile: int) -> Stages:
     stages = _Builder(stage, op, found, int(tile)).stages()
     axes = (*found.batch, *found.positions, *found.filters)
     copy = ComputeOp(op.name, op.axis, [TensorLoad(stages.result, [x.var for x in axes])], op.tag)
-    stage._replace(copy, keep_loops=False)
+    stage.replace_op(copy, keep_loops=False)
     return stages
 
 
@@ -171,7 +171,7 @@ class _Builder(Builder):
         own = [rewriting.new_axis(each.name, cast(each.extent, INDEX)) for each in axes]
         op = ComputeOp(f"{self.op.name}.{role}", own, [body(*(axis.var.index for axis in own))])
         op.location = self.op.location
-        self.stage._schedule._insert(op, self.stage, after=False, scope="")
+        self.stage.schedule.insert(op, self.stage, after=False, scope="")
         self.made[role] = op.output(0)
         return op.output(0)
 

@@ -52,7 +52,7 @@ def _keys(schedule: Schedule, options: Sequence[Any], target: Target) -> list[st
         trace, version = schedule.trace(), _compiler_version()
     except (ScheduleError, OSError):
         return []
-    imports = [stage._imports for stage in schedule.stages]
+    imports = [stage.imports for stage in schedule.stages]
     extra = [options, repr(trace), imports, target, version]
     key = fingerprint(schedule.outputs, extra, with_names=True)
     lines = ascii([stage.origin_op.location for stage in schedule.stages])

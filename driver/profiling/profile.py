@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import numbers
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -21,7 +21,7 @@ from ...ir.dtype import FLOAT32, FLOAT64, INT32, INT64, DType
 from ...ir.errors import ArgumentError
 from ...ir.expr import ONE, ZERO, Address, Call, Expr, Load, index_constant
 from ...ir.indexing import to_index
-from ...ir.operation import ComputeOp, ScanOp, ScatterOp
+from ...ir.operation import ComputeOp, Operation, ScanOp, ScatterOp
 from ...ir.operators import binary, cast
 from ...ir.statement import Evaluate, Function, Statement, Store, block
 from ...ir.tensor import Tensor
@@ -29,7 +29,7 @@ from ...lower.stages.graph import Graph, Node, enclosing
 from ...runtime.module import Module
 from ...runtime.threads import get_num_threads
 from ...runtime.timing import duration
-from ...schedule.stage import Stage
+from ...schedule.frozen import FrozenStage
 from .roofline import Roofline, operations_at_a_point, roofline_of
 
 __all__ = ["Profile", "StageProfile"]
@@ -107,22 +107,23 @@ def _element_bytes(tensor: Tensor) -> Expr:
 class _Nest:
     """The nodes that run as one statement of the kernel."""
 
-    def __init__(self, root: Node, nodes: Sequence[Node], counted: set[Stage]):
+    def __init__(self, root: Node, nodes: Sequence[Node], graph: Graph, counted: set[FrozenStage]):
         self.name, self.nodes = root.name, nodes
         self.shape = " x ".join(map(str, root.outputs[0].shape))
         self.dtype: DType = FLOAT64 if root.outputs[0].dtype.scalar is FLOAT64 else FLOAT32
-        self.stages = list(self._stages(counted))
+        self.stages = list(self._stages(graph.inlined, counted))
         self.fused = tuple(x.origin_op.name for x in self.stages if x is not root.stage)
 
-    def _stages(self, counted: set[Stage]) -> Iterator[Stage]:
+    def _stages(
+        self, inlined: Mapping[Operation, FrozenStage], counted: set[FrozenStage]
+    ) -> Iterator[FrozenStage]:
         """An inlined stage counts once, for the first nest that evaluates it."""
         pending = [stage for node in self.nodes for stage in (node.result, node.stage)]
         while pending:
             if (stage := pending.pop()) not in counted:
                 counted.add(stage)
                 yield stage
-                producers = (stage._schedule[tensor] for tensor in stage.op.input_tensors)
-                pending += [each for each in producers if each._storage.inlined]
+                pending += [inlined[x.op] for x in stage.op.input_tensors if x.op in inlined]
 
     def operations(self) -> Expr:
         """-1 if they cannot be counted."""
@@ -163,8 +164,8 @@ class Probes:
         # Nodes that share loops run where the last of them stands.
         places = {node: place for place, node in enumerate(graph.nodes)}
         roots = sorted(members, key=lambda root: places[members[root][-1]])
-        counted: set[Stage] = set()
-        self.nests = [_Nest(root, members[root], counted) for root in roots]
+        counted: set[FrozenStage] = set()
+        self.nests = [_Nest(root, members[root], graph, counted) for root in roots]
         self.shape = (len(roots) + 1, len(_COLUMNS))
         self.log = Buffer("profile", INT64, tuple(map(index_constant, self.shape)))
         return {

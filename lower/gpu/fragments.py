@@ -74,7 +74,7 @@ class _Rewriter:
             self.refuse("a stage or a tile is attached inside them", "attach it further out")
         if nest.lanes or nest.reduces_across_threads:
             self.refuse("a reduce axis is vectorized or bound", "use s.rfactor on it first")
-        if nest.stage._loops.tensorization is not None:
+        if nest.stage.loops.tensorization is not None:
             self.refuse("the stage is tensorized too", "use one or the other")
         self.lane = lane.lane
         self.down, self.across, self.half, self.terms, self.pair = outline.loops[self.level :]
@@ -295,6 +295,6 @@ def with_fragments(
     outline: Outline, nest: ThreadNest, contexts: Sequence[Analyzer], filled: Collection[Buffer]
 ) -> Outline:
     """`contexts` hold at each level, for all of a warp. `filled` buffers are written throughout."""
-    assert nest.stage._loops.fragments is not None
-    rewriter = _Rewriter(nest, outline, nest.stage._loops.fragments)
+    assert nest.stage.loops.fragments is not None
+    rewriter = _Rewriter(nest, outline, nest.stage.loops.fragments)
     return rewriter.rewrite(contexts[rewriter.level], filled)

@@ -17,15 +17,15 @@ from dataclasses import replace
 from ...ir.arith.analyzer import Analyzer
 from ...ir.arith.interval import Interval, relax
 from ...ir.buffer import Buffer
-from ...ir.expr import ZERO, Expr, Var
+from ...ir.expr import ZERO, Expr, Var, index_constant
 from ...ir.operation import ScanOp
 from ...ir.operators import all_of
 from ...ir.statement import NOTHING, Origin, Statement, block
 from ...ir.target import Target
 from ...ir.tensor import IterVar, Tensor
 from ...schedule.binding import is_virtual, thread_from_data
-from ...schedule.schedule import Schedule
-from ...schedule.stage import Stage
+from ...schedule.frozen import LoopPlan
+from ...schedule.relations import fuse_axes, split_axis, unit_loop
 from ..stages.generate import Generator
 from ..stages.graph import Graph, Node, enclosing
 from ..stages.guards import Guard, guarded
@@ -70,10 +70,15 @@ def _is_inside_threads(node: Node) -> bool:
 
 def _schedule_copy(node: Node) -> None:
     """Give threads to a tensor that is stored although its stage has no loops of its own."""
-    stage = node.stage = Stage(Schedule([]), node.stage.op)
-    blocks, threads = stage.split(stage.fuse(*stage.op.axis), DEFAULT_THREADS)
-    stage.bind(blocks, thread_from_data("blockIdx.x", None))
-    stage.bind(threads, thread_from_data("threadIdx.x", None))
+    stage = node.stage.unscheduled()
+    if not stage.op.axis:
+        stage = stage.with_relation(unit_loop())
+    for _ in stage.op.axis[1:]:
+        stage = stage.with_relation(fuse_axes(*stage.leaf_iter_vars[:2]))
+    split = split_axis(stage.leaf_iter_vars[0], index_constant(DEFAULT_THREADS))
+    tags = {split.outer: "blockIdx.x", split.inner: "threadIdx.x"}
+    threads = {axis: (thread_from_data(tag, None), None) for axis, tag in tags.items()}
+    node.stage = replace(stage.with_relation(split), loops=LoopPlan(threads=threads))
 
 
 def _attached_scope(node: Node) -> str:
@@ -102,8 +107,9 @@ class KernelGenerator(Generator):
             if node.is_stored_whole and (is_scratch or _is_inside_threads(node)):
                 reason = "it is needed outside that loop, and on a GPU only a kernel stores it"
                 node.refuse("be attached", reason, "use compute_root", node.location)
-            node.host, node.shared = None, 0  # stages that share loops are still two launches
-            if node.is_copy or (node.stage._storage.inlined and not bindings(node)):
+            # Stages that share loops are still two launches.
+            node.host, node.shared, node.guests = None, 0, []
+            if node.is_copy or (node.stage.storage.inlined and not bindings(node)):
                 _schedule_copy(node)
         super().__init__(graph, arguments, sizes, target)
         self.thread_nests: dict[Node, ThreadNest] = {}
@@ -132,7 +138,7 @@ class KernelGenerator(Generator):
                 reason = f"it is computed inside {node.parent.name!r}, and so by one block"
                 action, location = (
                     f"bind {axis.name!r} to {tag}",
-                    node.stage._loops.threads[axis][1],
+                    node.stage.loops.threads[axis][1],
                 )
                 node.refuse(action, reason, "use compute_root, or bind it to threadIdx", location)
         self.scopes[node] = _attached_scope(node)
@@ -154,12 +160,12 @@ class KernelGenerator(Generator):
         self.virtual.update(loop.var for loop in nest.loops if loop.kind == "vthread")
         if nest.reduces_across_threads:
             self.meeting[node] = max(self.meeting.get(node, 0), nest.barrier)
-        if (fragments := node.stage._loops.fragments) and self.target.has_tensor_cores:
+        if (fragments := node.stage.loops.fragments) and self.target.has_tensor_cores:
             level = len(nest.loops) - len(fragments.loops)
             self.meeting[node] = max(self.meeting.get(node, 0), level)
         if node in self.meeting:
             self._forget_divergent_guards(node, nest)
-        is_unbound = is_root and node not in self.is_bound and not node.stage._storage.inlined
+        is_unbound = is_root and node not in self.is_bound and not node.stage.storage.inlined
         if is_unbound and any(loop.emitted for loop in nest.loops):
             self.graph.faults.append(unbound_stage(_origin(node)))
 
@@ -267,8 +273,8 @@ class KernelGenerator(Generator):
                 buffer.scope = self.scopes[node]
                 if nest is not None and nest.fills_box:
                     self.filled.add(buffer)
-                if buffer.scope == "shared" and node.result._storage.copies > 1:
-                    self.copies[buffer] = node.result._storage.copies
+                if buffer.scope == "shared" and node.result.storage.copies > 1:
+                    self.copies[buffer] = node.result.storage.copies
 
     # ------------------------------------------------------------------ producers first
 
@@ -307,13 +313,13 @@ class KernelGenerator(Generator):
             writer,
             self.partials[node],
             self.loop_variables,
-            self.deepest_attachment[node] > nest.barrier,
+            node.deepest_attachment > nest.barrier,
             may_pad=self.filled.issuperset(inputs),
             across_threads=across_threads if nest.reduces_across_threads else None,
         )
         for tile in outline.levels[nest.barrier].tiles:
             tile.scope = "local"
-        if node.stage._loops.fragments and self.target.has_tensor_cores:
+        if node.stage.loops.fragments and self.target.has_tensor_cores:
             return with_fragments(outline, nest, writer.guards.contexts, self.filled)
         return outline
 
@@ -321,8 +327,8 @@ class KernelGenerator(Generator):
         node, outline = host, outlines[host]
         if (nest := self.thread_nests.get(node)) is None:
             loops = outline.fold()
-            return fuse_steps(loops) if node.stage._loops.keeps_threads else loops
-        if node.stage._storage.inlined and node not in self.is_bound:
+            return fuse_steps(loops) if node.stage.loops.keeps_threads else loops
+        if node.stage.storage.inlined and node not in self.is_bound:
             # It has loops only because it is an argument too, so nobody has scheduled them.
             return spread(outline.fold(), _origin(node))
         start: Statement = NOTHING

@@ -35,7 +35,7 @@ _MOST_VIRTUAL_THREADS = 64
 
 def bindings(node: Node) -> dict[IterVar, str]:
     """The tag of each of the node's loops that is bound."""
-    threads = node.stage._loops.threads
+    threads = node.stage.loops.threads
     return {x: threads[x][0].thread_tag for x in node.stage.leaf_iter_vars if x in threads}
 
 
@@ -74,7 +74,7 @@ class ThreadNest(Nest):
         loop, tag = super()._loop(axis, shared), self.tags.get(axis)
         if tag is None:
             return replace(loop, kind="serial") if loop.kind == "parallel" else loop
-        thread, location = self.stage._loops.threads[axis]
+        thread, location = self.stage.loops.threads[axis]
         origin, extent = Origin(self.node.name, location), loop.extent
         if is_virtual(tag):
             is_short = isinstance(extent, Const) and 0 < extent.value <= _MOST_VIRTUAL_THREADS
@@ -148,7 +148,7 @@ class ThreadNest(Nest):
             return
         place, loop = next(iter(self.shared_reduce_loops.items()))
         action, location = f"bind axis {loop.axis.name!r} to {loop.tag}", loop.origin.location
-        for mixed in self.stage._mixed_axes():
+        for mixed in self.stage.mixed_axes():
             reason = f"axis {mixed.name!r} fuses a spatial axis with a reduce axis"
             self.node.refuse(action, reason, "fuse axes of one kind", location)
         if place < self.barrier:
@@ -169,8 +169,8 @@ class ThreadNest(Nest):
             self.node.site is not None
             and self.node.parent is not self.node.scan
             and not (self.is_tiled or self.initializes_apart)
-            and self.node.result._storage.layout is None
-            and self.stage._loops.tensorization is None
+            and self.node.result.storage.layout is None
+            and self.stage.loops.tensorization is None
             and all(x.count is x.size and x.base is x.origin for x in self.spans)
             and not any(x.reads_memory for x in (*bounds, *self.definition.initial))
             and all(own.isdisjoint(bound.variables) for bound in bounds)

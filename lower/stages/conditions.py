@@ -18,7 +18,7 @@ from .nest import Nest
 
 def is_conditional(nest: Nest) -> bool:
     """Whether it has a condition, and no intrinsic that must match its loops as they are."""
-    loops = nest.stage._loops
+    loops = nest.stage.loops
     is_replaced = loops.tensorization is not None or loops.fragments is not None
     return nest.definition.condition is not TRUE and not is_replaced
 

@@ -70,7 +70,7 @@ def is_covered(node: Node) -> bool:
         each = waiting.pop()
         if each.parent is None:
             return True
-        if each.site is None or each.scan is not None or each.result._storage.slides:
+        if each.site is None or each.scan is not None or each.result.storage.slides:
             continue
         for reader in each.consumers:
             if reader in seen or not is_inside(reader, each.parent, each.level):

@@ -16,7 +16,7 @@ def fuse_epilogues(graph: Graph, wanted: Collection[Tensor]) -> None:
     """Each such pair becomes one node, with the reduction's loops and the epilogue's outputs."""
     merged: dict[Node, Node | None] = {}
     for node in graph.nodes:
-        accumulator = node.stage._loops.accumulator
+        accumulator = node.stage.loops.accumulator
         if accumulator is not None and accumulator.epilogue is not None:
             last = _fuse(node, wanted, merged)
             merged[node], merged[last] = None, node
@@ -24,22 +24,24 @@ def fuse_epilogues(graph: Graph, wanted: Collection[Tensor]) -> None:
 
 
 def _fuse(node: Node, wanted: Collection[Tensor], merged: Collection[Node]) -> Node:
-    accumulator = node.stage._loops.accumulator
+    accumulator = node.stage.loops.accumulator
     assert accumulator is not None and accumulator.epilogue is not None
-    stage = accumulator.epilogue
+    op = accumulator.epilogue
 
     def refuse(reason: str, remedy: str) -> NoReturn:
-        node.refuse(f"fuse the epilogue {stage._name!r}", reason, remedy, accumulator.location)
+        node.refuse(f"fuse the epilogue {op.name!r}", reason, remedy, accumulator.location)
 
-    if [each.stage for each in node.consumers] != [stage] or stage._storage.inlined:
+    is_alone = len(node.consumers) == 1 and not node.consumers[0].stage.storage.inlined
+    if [x.stage.origin_op for x in node.consumers if not x.is_copy] != [op] or not is_alone:
         names = ", ".join(repr(each.name) for each in node.consumers) or "nothing"
         refuse(f"it is read by {names}", "name its only reader, and inline the stages between")
     if any(tensor in wanted for tensor in node.outputs):
         refuse("the reduction itself is an argument or an output", "leave the epilogue out")
     (last,) = node.consumers
+    stage = last.stage
     if last in merged:
         refuse("it is already the epilogue of another stage", "fuse it with one of them")
-    if last.site is not None or stage.relations or stage._loops.kinds:
+    if last.site is not None or stage.relations or stage.loops.kinds:
         refuse("it is scheduled, but will have no loops", f"schedule {node.name!r} instead")
     assert node.definition is not None and last.definition is not None
     own, its = node.definition.elements, last.definition.elements

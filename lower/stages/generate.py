@@ -15,6 +15,7 @@ from ...ir.statement import MAXIMUM_DEPTH, NOTHING, Statement
 from ...ir.target import Target
 from ...ir.tensor import Tensor
 from ...ir.traverse import substitute
+from ..footprints import footprint
 from .conditions import holds_inside, is_conditional
 from .coverage import check_disjoint
 from .externs import extern_statement
@@ -22,9 +23,9 @@ from .graph import Graph, Node, enclosing, is_inside
 from .guards import Guards
 from .levels import Outline, only_if, scope, share_loops
 from .nest import Nest
-from .placement import Place, locate
+from .placement import Place, locate, nodes_by_operation
 from .prefetches import prefetch_box, prefetch_share
-from .regions import box_of, check_read_levels, is_read_early, read_region
+from .regions import check_read_levels, is_read_early, read_region
 from .scan_storage import ScanStorage
 from .sliding import slide
 from .spans import Span, fit_span, whole_span, within_tensor
@@ -48,18 +49,14 @@ class Generator:
         self.buffers: dict[Place, list[Buffer]] = defaultdict(list)
         self.loop_variables: set[Var] = set()
         self.probes: Mapping[Node, Statement] = {}  # each runs just before its node
-        self.by_stage = {node.stage: node for node in graph.nodes}
+        self.by_op = nodes_by_operation(graph)
+        self.makers = {tensor: node for node in graph.nodes for tensor in node.outputs}
         # What each attached node would compute if nothing slid; kept only if something does.
         self.windows: dict[Node, Sequence[Span]] = {}
-        self.any_slides = any(node.result._storage.slides for node in graph.nodes)
-        self.deepest_attachment: dict[Node | None, int] = defaultdict(int)
-        self.guests: dict[Node, list[Node]] = defaultdict(list)
+        self.any_slides = any(node.result.storage.slides for node in graph.nodes)
         self.shared_variables: dict[Node, list[Var]] = defaultdict(list)
         for node in graph.nodes:
-            level = max(self.deepest_attachment[node.parent], node.level)
-            self.deepest_attachment[node.parent] = level
             if node.host is not None:
-                self.guests[node.host].append(node)
                 variables = self.shared_variables[node.host]
                 leaves = node.host.stage.leaf_iter_vars[len(variables) : node.shared]
                 variables += [Var(leaf.name) for leaf in leaves]
@@ -71,7 +68,7 @@ class Generator:
         spans: Sequence[Span] = [whole_span(extent) for extent in shape]
         outside, home = self.sizes, self._home(node)
         if isinstance(node.stage.op, ScanOp):
-            self.scans[node] = ScanStorage(node)
+            self.scans[node] = ScanStorage(node, self.arguments)
         if node.parent is not None:
             outside = self.guards[node.parent].contexts[node.level]
             if node in self.scans:
@@ -83,11 +80,13 @@ class Generator:
             spans = self.scans[node.starts].first_rows(spans)
         if node.is_stored_whole:
             check_disjoint(node, spans, self.nests, outside)
+        if node in self.scans and not self.any_slides:
+            self.scans[node].unroll_small_rings(self.target)
         if node.definition is not None:
             shared = self.shared_variables.get(node.host or node, [])[: node.shared or None]
             own = spans if isinstance(node.stage.op, ComputeOp) else ()
             nest = self.nests[node] = self._nest(node, own, outside, shared)
-            nest.unroll_within_budgets(self.deepest_attachment[node])
+            nest.unroll_within_budgets(node.deepest_attachment)
             self.guards[node] = Guards(nest)
             self.loop_variables.update(loop.var for loop in nest.loops)
             self._check_depth(node)
@@ -171,7 +170,7 @@ class Generator:
         return self.nests
 
     def _slides(self, node: Node, parent: Node) -> bool:
-        plan, loop = node.result._storage, self.nests[parent].loops[node.level - 1]
+        plan, loop = node.result.storage, self.nests[parent].loops[node.level - 1]
         if not plan.slides:
             return False
         if loop.kind in ("parallel", "vectorized") and loop.emitted:
@@ -188,10 +187,10 @@ class Generator:
 
     def _home(self, node: Node) -> Place:
         """Where the node's storage is allocated."""
-        site = node.result._storage.stored_at
+        site = node.result.storage.stored_at
         if site is None:
             return node.parent, node.level
-        home = owner, level = locate(node, site, "store_at", self.by_stage)
+        home = owner, level = locate(node, site, "store_at", self.by_op)
         action = "be stored " + (f"at axis {site.axis.name!r}" if site.axis else "at the root")
         if owner is not None and (owner is node or not is_inside(node, owner, level)):
             reason = "it is not computed inside that loop"
@@ -206,7 +205,7 @@ class Generator:
         return home
 
     def _allocate(self, node: Node, spans: Sequence[Span], home: Place) -> None:
-        plan = node.result._storage
+        plan = node.result.storage
 
         def scratch(name: str, like: Tensor | Var, own: Sequence[Span], home: Place) -> Storage:
             storage = Storage(name, like.dtype, own, plan.layout, node.result.scope, self.sizes)
@@ -254,27 +253,27 @@ class Generator:
             for depth, level in enumerate(outline.levels):
                 level.buffers = self.buffers.get((node, depth), [])
                 level.producers[:0] = placed.pop((node, depth), [])
-            if node.stage._loops.tensorization is not None:
+            if node.stage.loops.tensorization is not None:
                 writer = Writer(self.guards[node], self.storages)
                 outlines[node] = tensorize(outline, writer, self.nests, self.graph, check_bounds)
-            if node.scan is None and not node.result._storage.slides:
+            if node.scan is None and not node.result.storage.slides:
                 scratch = [tensor for tensor in node.outputs if tensor not in self.arguments]
                 home = placed[None, 0] if node.is_stored_whole else here
                 home += [self.padding(self.storages[tensor], node) for tensor in scratch]
             host = node.host or node
-            if all(each in outlines for each in (host, *self.guests.get(host, ()))):
+            if all(each in outlines for each in (host, *host.guests)):
                 here.append(only_if(self._needed(host), self._fold(host, outlines)))
         return scope(self.buffers[None, 0], placed[None, 0], NOTHING)
 
     def _needed(self, node: Node) -> Expr:
         """When to compute a node, such as a pack, that only a conditional reduction reads."""
         parent = node.parent
-        if parent is None or node.consumers != [parent] or node in self.guests:
+        if parent is None or node.consumers != [parent] or node.guests:
             return TRUE
         nest = self.nests[parent]
         if not is_conditional(nest) or not node.level <= nest.barrier < len(nest.loops):
             return TRUE
-        if node.result._storage.slides or nest.lockstep_ranges() or is_read_early(node, nest):
+        if node.result.storage.slides or nest.lockstep_ranges() or is_read_early(node, nest):
             return TRUE
         return holds_inside(nest, node.level)
 
@@ -291,13 +290,13 @@ class Generator:
     def _outline(self, node: Node) -> Outline:
         nest, writer = self.nests[node], Writer(self.guards[node], self.storages)
         if nest.is_tiled:
-            has_inner_stages = self.deepest_attachment[node] > nest.barrier
+            has_inner_stages = node.deepest_attachment > nest.barrier
             outline = tiled_outline(
                 writer, self.partials[node], self.loop_variables, has_inner_stages
             )
         else:
             outline = direct_outline(writer)
-        for tensor, axis, offset, spread in node.stage._loops.prefetches:
+        for tensor, axis, offset, spread in node.stage.loops.prefetches:
             level = max(nest.leaves[axis]) + 1
             inner = level if spread is None else max(level, max(nest.leaves[spread]) + 1)
             outline.levels[inner].producers.append(
@@ -307,8 +306,8 @@ class Generator:
 
     def _with_guests(self, host: Node, outlines: Mapping[Node, Outline]) -> Outline:
         outline = outlines[host]
-        for guest in sorted(self.guests.get(host, ()), key=lambda each: -each.shared):
-            assert guest.stage._loops.companion is not None
+        for guest in sorted(host.guests, key=lambda each: -each.shared):
+            assert guest.stage.loops.companion is not None
             for own, its in zip(outlines[guest].loops[: guest.shared], outline.loops, strict=False):
                 if own.kind != its.kind and {own.kind, its.kind} != {"serial", "unrolled"}:
                     reason = f"{own.axis.name!r} is {own.kind} but {its.axis.name!r} is {its.kind}"
@@ -319,10 +318,17 @@ class Generator:
                 else:
                     continue
                 remedy = "share fewer loops, or annotate both alike"
-                location = guest.stage._loops.companion.location
+                location = guest.stage.loops.companion.location
                 guest.refuse(f"compute_with {host.name!r}", reason, remedy, location)
             outline = share_loops(outline, outlines[guest], guest.shared)
         return outline
+
+    def _inside(self, node: Node, level: int) -> list[Node]:
+        """`node`, and all that runs inside its first `level` loops, in the order of the graph."""
+        found = [each for each in node.attached if each.level >= level]
+        for each in found:
+            found += each.attached
+        return sorted([*found, node], key=lambda each: each.turn)
 
     def _prefetch(
         self, node: Node, tensor: Tensor, level: int, offset: int, inner: int
@@ -334,18 +340,17 @@ class Generator:
         storage = self.storages.get(node.outputs[0] if is_own else tensor)
         if storage is None:
             return NOTHING
-        maker = next((x for x in self.nests if tensor in set(x.outputs)), node)
+        maker = self.makers.get(tensor, node)
         if maker is not node and maker.parent is not None:
             if not is_inside(node, maker.parent, maker.level):
                 return NOTHING
             if maker.parent is node and maker.level >= level:
                 return NOTHING
         if is_own and nest.definition.values:
-            (box,) = box_of([nest.definition.write_index], *nest.sweep(level), analyzer)
+            values, ranges = nest.sweep(level)
+            box = footprint(nest.definition.write_index, ranges, analyzer, values)
         else:
-            readers = [
-                x for x in self.nests if tensor in set(x.inputs()) and is_inside(x, node, level)
-            ]
+            readers = [x for x in reversed(self._inside(node, level)) if tensor in set(x.inputs())]
             box = read_region({tensor}, readers, node, level, self.nests, analyzer)
         if not box:
             return NOTHING

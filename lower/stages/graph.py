@@ -16,9 +16,7 @@ from ...ir.operators import select
 from ...ir.statement import Assert
 from ...ir.tensor import Tensor
 from ...ir.traverse import rebuild, transform
-from ...schedule.schedule import Schedule
-from ...schedule.stage import Stage
-from ...schedule.stage_state import Site
+from ...schedule.frozen import FrozenSchedule, FrozenStage, Site
 from ..legality import needed_elements, only_where
 from ..memory_safety import check_reads
 from .scan_steps import clip_reads, rewritten_in_steps
@@ -36,8 +34,8 @@ class Epilogue:
 class Node:
     """One loop nest. `stage` gives its loops, and `result` the storage of its outputs."""
 
-    stage: Stage
-    result: Stage
+    stage: FrozenStage
+    result: FrozenStage
     outputs: tuple[Tensor, ...]
     definition: Definition | None  # None for an extern
     site: Site | None = None
@@ -45,11 +43,13 @@ class Node:
     # It runs inside the first `level` loops of `parent`.
     parent: Node | None = None
     level: int = 0
+    attached: list[Node] = field(default_factory=list)  # those whose parent it is
     scan: Node | None = None  # the scan whose step it is a part of
     cell: list[Node] = field(default_factory=list)  # a scan's step, producers first
     starts: Node | None = None  # the scan whose init it is
     host: Node | None = None  # the node whose first `shared` loops it runs in
     shared: int = 0
+    guests: list[Node] = field(default_factory=list)  # those whose host it is
     turn: int = 0  # the nodes of one place run in this order
     is_stored_whole: bool = False  # although it is attached: each iteration fills its part
     is_copy: bool = False  # added to fill an argument, so nobody has scheduled it
@@ -64,6 +64,10 @@ class Node:
     def location(self) -> Location | None:
         """The user's line that attached it, or else the one that defined it."""
         return self.site.location if self.site else self.stage.origin_op.location
+
+    @property
+    def deepest_attachment(self) -> int:
+        return max((each.level for each in self.attached), default=0)
 
     def inner_readers(self) -> list[Node]:
         """Those inside the loop that it is attached to, which decide what it computes there."""
@@ -80,7 +84,7 @@ class Node:
     def refuse(
         self, action: str, reason: str, remedy: str, location: Location | None = None
     ) -> NoReturn:
-        self.stage._refuse(action, reason, remedy, location)
+        self.stage.refuse(action, reason, remedy, location)
 
 
 def enclosing(node: Node) -> Iterator[tuple[Node, int]]:
@@ -97,6 +101,7 @@ def is_inside(node: Node, parent: Node, level: int) -> bool:
 @dataclass(eq=False)
 class Graph:
     nodes: list[Node]  # producers first
+    inlined: dict[Operation, FrozenStage] = field(default_factory=dict)
     entry_checks: list[Assert] = field(default_factory=list)
     # Faults that stop a build but leave the loops printable.
     faults: list[Error] = field(default_factory=list)
@@ -104,13 +109,6 @@ class Graph:
     in_steps: dict[Operation, Expr] = field(default_factory=dict)
     # What the schedule has made of those operations.
     clipped: Collection[Operation] = ()
-
-
-def site_of(stage: Stage) -> Site | None:
-    site, group = stage._storage.computed_at, stage.group
-    while site is None and group is not None and not stage.is_output:
-        site, group = group._computed_at, group.group
-    return site
 
 
 def _scan_definition(op: ScanOp) -> Definition:
@@ -159,7 +157,7 @@ class ScanSteps(NamedTuple):
     clipped: Collection[Operation]
 
 
-def scan_steps(schedule: Schedule) -> ScanSteps:
+def scan_steps(schedule: FrozenSchedule) -> ScanSteps:
     in_steps: dict[Operation, Expr] = {}
     for stage in schedule.stages:
         if isinstance(stage.op, ScanOp):
@@ -168,7 +166,7 @@ def scan_steps(schedule: Schedule) -> ScanSteps:
 
 
 def build_graph(
-    stages: Sequence[Stage],
+    stages: Sequence[FrozenStage],
     steps: ScanSteps,
     arguments: Collection[Tensor],
     stretched: Collection[Tensor],
@@ -176,7 +174,7 @@ def build_graph(
 ) -> Graph:
     """A node for each stage that is not inlined, and for each inlined one that is an argument."""
     graph = Graph([], in_steps=steps.in_steps, clipped=steps.clipped)
-    inliner, present = Inliner(), set(stages)
+    inliner, present = Inliner(), {stage.origin_op for stage in stages}
     # An extern and a scan need their inputs in memory, whatever was said about them.
     stored: set[Operation] = {
         tensor.op
@@ -193,22 +191,23 @@ def build_graph(
                 # Faults are reported against what the user wrote.
                 _checked(origin, graph, stretched, check_bounds)
             definition = _checked(op, graph, stretched, check_bounds)
-            if stage._storage.inlined and origin not in stored:
+            if stage.storage.inlined and origin not in stored:
+                graph.inlined[origin] = stage
                 inliner.definitions.update(dict.fromkeys(origin.outputs, definition))
                 if not any(tensor in arguments for tensor in origin.outputs):
                     continue
             definition = _inlined(stage, definition, inliner)
-        movable = isinstance(op, ComputeOp | ScanOp) and not stage._storage.inlined
-        site = site_of(stage) if movable else None
-        if site is not None and site.stage not in present:
+        movable = isinstance(op, ComputeOp | ScanOp) and not stage.storage.inlined
+        site = stage.storage.computed_at if movable else None
+        if site is not None and site.op not in present:
             site = None  # with constants, its parent is in the other part of the schedule
         graph.nodes.append(Node(stage, stage, origin.outputs, definition, site))
     return graph
 
 
-def _inlined(stage: Stage, definition: Definition, inliner: Inliner) -> Definition:
+def _inlined(stage: FrozenStage, definition: Definition, inliner: Inliner) -> Definition:
     def too_large() -> NoReturn:
-        stage._refuse(
+        stage.refuse(
             "inline its producers",
             f"that takes more than {MAXIMUM_EXPANSIONS:,} copies of their expressions",
             "use compute_root or compute_at for some of them",

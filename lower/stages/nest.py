@@ -87,7 +87,7 @@ class Nest:
         self._check_shifts()
 
     def _loop(self, axis: IterVar, shared: Sequence[Var]) -> Loop:
-        plan = self.stage._loops
+        plan = self.stage.loops
         kind, location = plan.kinds.get(axis, ("serial", None))
         var, extent = shared[0] if shared else Var(axis.name), self.extents[axis]
         emitted = bool(shared) or extent is not ONE
@@ -98,7 +98,7 @@ class Nest:
 
         The general form divides the axes again, which is right only inside the tail guards.
         """
-        packs, relations = self.stage._loops.packs, self.stage.relations
+        packs, relations = self.stage.loops.packs, self.stage.relations
         if not packs or any(isinstance(x, Split) and x.tail == "shift" for x in relations):
             return definition
         pairs = zip(definition.domain, self.spans, strict=False)
@@ -166,11 +166,11 @@ class Nest:
 
     def _place_reduction(self) -> None:
         """Find where the reduction starts, and whether it accumulates in a tile."""
-        loops, accumulator = self.loops, self.stage._loops.accumulator
+        loops, accumulator = self.loops, self.stage.loops.accumulator
         reducing = [place for place, loop in enumerate(loops) if loop.reduces]
         self.first_reduce = self.barrier = reducing[0] if reducing else len(loops)
         is_compute = isinstance(self.stage.op, ComputeOp)
-        mixed = self.stage._mixed_axes() if is_compute and reducing else []
+        mixed = self.stage.mixed_axes() if is_compute and reducing else []
         self.initializes_apart = bool(mixed) or not is_compute
         if self.initializes_apart:
             self.barrier = 0
@@ -189,7 +189,7 @@ class Nest:
         if accumulator is None:
             self.barrier = self._implied_tile_level(vectors[-1])
         else:
-            axis = self.stage._current_loop(accumulator.axis)
+            axis = self.stage.current_loop(accumulator.axis)
             assert axis is not None
             self.barrier = self.stage.leaf_iter_vars.index(axis) + 1
             if vectors and vectors[-1] < self.barrier:
@@ -209,7 +209,7 @@ class Nest:
         """Refuse loops that fold a reducer in an order which changes its result."""
         if self.definition.reducer is None:
             return
-        plan, loops = self.stage._loops, [x for x in self.loops if x.reduces and x.emitted]
+        plan, loops = self.stage.loops, [x for x in self.loops if x.reduces and x.emitted]
         roots = [each.axis for each in self.domain if each.axis.iter_type == IterVar.CommReduce]
         is_scatter = not isinstance(self.stage.op, ComputeOp)
         concurrent = [
@@ -275,7 +275,7 @@ class Nest:
 
     def unroll_within_budgets(self, deepest_attachment: int) -> None:
         """Carry out `auto_unroll_max_step` on the innermost loops."""
-        budgets = self.stage._loops.unroll_budgets
+        budgets = self.stage.loops.unroll_budgets
         for axis, budget in budgets.items():
             steps = 1
             outermost = min(self.leaves[axis])

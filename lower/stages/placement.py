@@ -10,10 +10,9 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import NoReturn
 
-from ...ir.operation import ComputeOp, ScanOp, topological_order
+from ...ir.operation import ComputeOp, Operation, ScanOp, topological_order
 from ...ir.tensor import Tensor
-from ...schedule.stage import Stage
-from ...schedule.stage_state import Site
+from ...schedule.frozen import Site
 from .coverage import is_covered
 from .graph import Graph, Node, enclosing, is_inside
 
@@ -21,22 +20,29 @@ from .graph import Graph, Node, enclosing, is_inside
 Place = tuple[Node | None, int]
 
 
-def locate(node: Node, site: Site, action: str, nodes: Mapping[Stage, Node]) -> Place:
-    if site.stage is None or site.axis is None:
+def nodes_by_operation(graph: Graph) -> dict[Operation, Node]:
+    """The nodes that a `Site` may name."""
+    named = (x for x in graph.nodes if not (x.is_copy or x.stage.storage.inlined))
+    return {node.stage.origin_op: node for node in named}
+
+
+def locate(node: Node, site: Site, action: str, nodes: Mapping[Operation, Node]) -> Place:
+    if site.op is None or site.axis is None:
         return None, 0
-    action = f"{action} axis {site.axis.name!r} of {site.stage._name!r}"
-    if site.stage not in nodes or site.stage._storage.inlined:
-        reason = f"{site.stage._name!r} has no loops of its own: it is inlined, fused or unused"
+    action = f"{action} axis {site.axis.name!r} of {site.op.name!r}"
+    if site.op not in nodes:
+        reason = f"{site.op.name!r} has no loops of its own: it is inlined, fused or unused"
         node.refuse(action, reason, "name the stage that it is a part of", site.location)
-    axis = site.stage._current_loop(site.axis)
+    stage = nodes[site.op].stage
+    axis = stage.current_loop(site.axis)
     if axis is None:
         reason = "cache_write or rfactor has since replaced that loop"
         node.refuse(action, reason, "call this after them", site.location)
-    return nodes[site.stage], site.stage.leaf_iter_vars.index(axis) + 1
+    return nodes[site.op], stage.leaf_iter_vars.index(axis) + 1
 
 
 def place_nodes(graph: Graph, wanted: Collection[Tensor]) -> None:
-    nodes = {node.stage: node for node in graph.nodes}
+    nodes = nodes_by_operation(graph)
     for node in graph.nodes:
         if node.site is not None:
             node.parent, node.level = locate(node, node.site, "compute_at", nodes)
@@ -54,7 +60,7 @@ def place_nodes(graph: Graph, wanted: Collection[Tensor]) -> None:
     for node in reversed(graph.nodes):
         if node.parent is not None:
             _check_readers(node, node.parent, order, wanted)
-    companions = [node for node in graph.nodes if node.stage._loops.companion is not None]
+    companions = [node for node in graph.nodes if node.stage.loops.companion is not None]
     for node in companions:
         _join(node, nodes)
     _reorder(graph, companions)
@@ -62,6 +68,10 @@ def place_nodes(graph: Graph, wanted: Collection[Tensor]) -> None:
     turns = {node.host or node: turn for turn, node in enumerate(graph.nodes)}
     for node in graph.nodes:
         node.turn = turns[node.host or node]
+        if node.parent is not None:
+            node.parent.attached.append(node)
+        if node.host is not None:
+            node.host.guests.append(node)
 
 
 def _attachment(node: Node) -> str:
@@ -143,13 +153,13 @@ def _place_cell(scan: Node, wanted: Collection[Tensor]) -> None:
             node.refuse(action, reason, "use compute_root", node.location)
 
 
-def _join(node: Node, nodes: Mapping[Stage, Node]) -> None:
-    site = node.stage._loops.companion
+def _join(node: Node, nodes: Mapping[Operation, Node]) -> None:
+    site = node.stage.loops.companion
     assert site is not None
     host, shared = locate(node, site, "compute_with at", nodes)
     assert host is not None
     action = f"compute_with {host.name!r}"
-    if host.stage._loops.companion is not None:
+    if host.stage.loops.companion is not None:
         reason = "that stage shares the loops of another itself"
         node.refuse(action, reason, "name the same stage in each call", site.location)
     if (host.parent, host.level) != (node.parent, node.level):
@@ -205,10 +215,10 @@ def _refuse_cycle(
             node.location,
         )
     guest = members.get(late, next(iter(members.values())))[1]
-    assert guest.host is not None and guest.stage._loops.companion is not None
+    assert guest.host is not None and guest.stage.loops.companion is not None
     guest.refuse(
         f"compute_with {guest.host.name!r}",
         "one of the stages that would share loops needs the result of another",
         "use compute_at for a producer",
-        guest.stage._loops.companion.location,
+        guest.stage.loops.companion.location,
     )

@@ -14,11 +14,11 @@ from ...ir.expr import ZERO, Expr, TensorLoad
 from ...ir.indexing import to_index
 from ...ir.operation import Operation, topological_order
 from ...ir.traverse import rebuild, transform
+from ...schedule.frozen import FrozenSchedule
 from ...schedule.rewriting import only_where, unproved
-from ...schedule.schedule import Schedule
 
 
-def rewritten_in_steps(schedule: Schedule, steps: Collection[Operation]) -> set[Operation]:
+def rewritten_in_steps(schedule: FrozenSchedule, steps: Collection[Operation]) -> set[Operation]:
     """What now computes the operations `steps`, and the stages that were added to feed them."""
     if not steps:
         return set()

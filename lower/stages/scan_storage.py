@@ -6,21 +6,23 @@ overwritten only after its last read.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from ...ir.definition import Definition
-from ...ir.expr import ZERO, Const, index_constant
+from ...ir.expr import ONE, ZERO, Const, index_constant
 from ...ir.indexing import to_index
 from ...ir.operation import ScanOp
 from ...ir.target import Target
 from ...ir.tensor import Tensor
-from ...schedule.relations import Split, find_leaves
+from ...schedule.relations import Split, find_leaves, split_axis
 from ...schedule.scans import CellStage, StepReads
 from .graph import Node
 from .spans import Span, whole_span
 
 _LEAST_PADDED_LINES = 4
+_MOST_UNROLLED_STEPS, _MOST_UNROLLED_STAGES = 4, 4
 
 
 def _all_reads(node: Node) -> Definition:
@@ -55,10 +57,11 @@ def _in_whole_lines(span: Span, line: int) -> Span:
 
 
 class ScanStorage:
-    def __init__(self, scan: Node):
+    def __init__(self, scan: Node, arguments: Collection[Tensor]):
         assert isinstance(scan.stage.op, ScanOp)
         self.scan, self.op = scan, scan.stage.op
         self.step = StepReads(self.op, _cell_stages(scan))
+        self.rows = {x: self._live_rows(x) for x in scan.outputs if x not in arguments}
         # What an attached scan computes along each dimension that it does not compute whole.
         self.box: Mapping[int, Span] = {}
 
@@ -91,7 +94,7 @@ class ScanStorage:
         spans = [whole_span(to_index(extent)) for extent in result.shape]
         if not self.scan.is_stored_whole:
             spans = self.cut(spans)
-        if (rows := self._live_rows(result)) is not None:
+        if (rows := self.rows[result]) is not None:
             spans[0] = replace(spans[0], size=index_constant(rows), folded=True)
             if (
                 len(spans) > 1
@@ -102,13 +105,41 @@ class ScanStorage:
                 spans[-1] = _in_whole_lines(spans[-1], max(line, 1))
         return spans
 
+    def unroll_small_rings(self, target: Target) -> None:
+        """Give each row of a ring a fixed place, so that a small one can live in registers."""
+        scan, stage = self.scan, self.scan.stage
+        if (
+            target.is_gpu
+            or stage.relations
+            or stage.loops.kinds
+            or len(scan.cell) > _MOST_UNROLLED_STAGES
+        ):
+            return
+        steps, size = 1, 0
+        for result, rows in self.rows.items():
+            if rows is not None:
+                elements = math.prod((span.size for span in self.stored(result, target)), start=ONE)
+                if not isinstance(elements, Const):
+                    return
+                steps = math.lcm(steps, rows)
+                size += int(elements) * result.dtype.itemsize * result.dtype.lanes
+        if (
+            1 < steps <= _MOST_UNROLLED_STEPS
+            and size <= target.vector_registers * target.vector_bytes
+        ):
+            split = split_axis(self.op.scan_axis, index_constant(steps))
+            loops = replace(stage.loops, kinds={split.inner: ("unrolled", None)})
+            scan.stage = replace(stage.with_relation(split), loops=loops)
+            for node in scan.attached:
+                node.level += 1
+
     def _live_rows(self, result: Tensor) -> int | None:
         scan, place = self.scan, result.value_index
         init = next(x for x in scan.producers if self.op.init[place] in set(x.outputs))
         readers = [x for x in scan.consumers if result in set(x.inputs())]
         # An init is read where it lies in the state, and an intrinsic needs rows at a fixed stride.
         if init.consumers != [scan] or any(
-            node.definition is None or node.stage._loops.tensorization is not None
+            node.definition is None or node.stage.loops.tensorization is not None
             for node in (init, *scan.cell, *readers)
         ):
             return None

@@ -34,7 +34,7 @@ class Writer:
         self.guards, self.storages = guards, storages
         # What the update tests. A tile may leave a part of the condition to its write-back.
         self.condition = all_of(inequalities(self.nest.definition.condition))
-        self.non_temporal = self.nest.node.result._storage.non_temporal
+        self.non_temporal = self.nest.node.result.storage.non_temporal
 
     def resolve(
         self, exprs: Sequence[Expr], values: Mapping[Var, Expr] | None = None

@@ -59,10 +59,10 @@ def tensorize(
     outline: Outline, writer: Writer, nests: Mapping[Node, Nest], graph: Graph, check_bounds: bool
 ) -> Outline:
     """`outline`, cut off at the node's tensorized loop."""
-    nest, request = writer.nest, writer.nest.stage._loops.tensorization
+    nest, request = writer.nest, writer.nest.stage.loops.tensorization
     assert request is not None
     level = min(nest.leaves[request.axis])
-    _check_surroundings(nest, request, level, graph)
+    _check_surroundings(nest, request, level)
     if writer.guards.contexts[-1].is_impossible:
         return outline  # there is no tile, and in an empty loop anything could be proved
     around = [nest, *(nests[outer] for outer, _ in enclosing(nest.node))]
@@ -104,10 +104,10 @@ def tensorize(
     return Outline(outline.loops[:level], levels, if_whole(whole, step, ordinary))
 
 
-def _check_surroundings(nest: Nest, request: Tensorization, level: int, graph: Graph) -> None:
+def _check_surroundings(nest: Nest, request: Tensorization, level: int) -> None:
     node = nest.node
-    inner = [x for x in graph.nodes if x.parent is node and x.level > level]
-    sharing = [x for x in graph.nodes if node in (x, x.host) and x.shared > level]
+    inner = [x for x in node.attached if x.level > level]
+    sharing = [x for x in (node, *node.guests) if x.shared > level]
     vectors = [x for x in nest.loops[:level] if x.kind == "vectorized" and x.emitted]
     if inner:
         reason, remedy = f"{inner[0].name!r} is computed inside it", "attach that stage outside"

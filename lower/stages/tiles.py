@@ -39,7 +39,7 @@ class _Tile:
         self.lanes = [self._bounded(nest.lanes)] if nest.lanes else []
         # Vector lanes must be adjacent in the tile, wherever their loop is.
         self.sides = sorted(self.spatial, key=lambda loop: loop.kind == "vectorized")
-        accumulator = nest.stage._loops.accumulator
+        accumulator = nest.stage.loops.accumulator
         scope = accumulator.scope if accumulator else "local"
         shape = [loop.extent for loop in (*self.sides, *self.lanes)]
         self.dtypes = [value.dtype for value in nest.definition.values]
@@ -52,7 +52,7 @@ class _Tile:
             return replace(loop, extent=non_negative(extent, self.nest.outside))
         bound = self.writer.guards.contexts[-1].constant_bounds(extent)[1]
         if bound is None or (extent.reads_memory and bound > 1 << 16):
-            accumulator = self.nest.stage._loops.accumulator
+            accumulator = self.nest.stage.loops.accumulator
             self.nest.node.refuse(
                 f"{'vectorize' if is_lanes else 'keep a tile over'} axis {loop.axis.name!r}",
                 f"its extent `{extent}` has no constant upper bound",

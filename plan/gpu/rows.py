@@ -114,7 +114,7 @@ def find_row_groups(
 
 
 def _reads_reduction(view: View, views: Mapping[Stage, View]) -> bool:
-    sources = (views.get(view.stage._schedule[read.tensor]) for read in view.reads)
+    sources = (views.get(view.stage.schedule[read.tensor]) for read in view.reads)
     return any(source is not None and source.reduce for source in sources)
 
 

@@ -76,7 +76,7 @@ def judge(seed, target="llvm"):
     if scheduler is not None:
         outcome = outcome._replace(
             reckless=scheduler.reckless,
-            steps=len(scheduler.s._steps),
+            steps=len(scheduler.s.steps),
             refused_steps=tuple(map(summary, scheduler.refused_steps)),
         )
     if error is None:

@@ -33,7 +33,7 @@ class CpuScheduler(Scheduler):
 
     def shape(self, stage):
         is_fresh = len(stage.op.reduce_axis) == 1 and not stage.relations
-        is_product = stage.origin_op in self.script.products and stage.op.name == stage._name
+        is_product = stage.origin_op in self.script.products and stage.op.name == stage.name
         if not (is_product and is_fresh and self.chance(0.7)):
             return super().shape(stage)
         sizes = [self.pick([1, 2, 3, 4]) for _ in range(3)]
@@ -78,7 +78,7 @@ class CpuScheduler(Scheduler):
         if not leaves or not self.allowed(stage not in self.tensorized):
             return
         is_tiled = stage in self.epilogues or (stage.op.reduce_axis and self.option("tile", 0.2))
-        tile = len(leaves) if stage._mixed_axes() else 0
+        tile = len(leaves) if stage.mixed_axes() else 0
         if is_tiled and self.allowed(not tile):
             tile = self.accumulate(stage)
         if self.chance(0.45):

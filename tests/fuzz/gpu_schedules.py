@@ -48,7 +48,7 @@ class GpuScheduler(CpuScheduler):
         first = min(place for place, leaf in enumerate(leaves) if reduces(leaf))
         is_tile_fixed = all(self.extent(stage, x) for x in leaves[first:] if is_spatial(x))
         is_inside = leaves.index(axis) >= self.tiles.get(stage, 0)
-        return is_tile_fixed and is_inside and not stage._mixed_axes()
+        return is_tile_fixed and is_inside and not stage.mixed_axes()
 
     def bind(self, stage, axis, tag):
         extent, width = self.extent(stage, axis), None

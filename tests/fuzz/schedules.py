@@ -127,7 +127,7 @@ class Scheduler:
         return not self.shifted.isdisjoint(stage.leaf_iter_vars[stage.leaf_iter_vars.index(axis) :])
 
     def kind(self, stage, depth):
-        return stage._loops.kinds.get(stage.leaf_iter_vars[depth - 1], ("serial",))[0]
+        return stage.loops.kinds.get(stage.leaf_iter_vars[depth - 1], ("serial",))[0]
 
     def is_serial(self, site):
         return self.kind(*site) in ("serial", "unrolled")
@@ -203,7 +203,7 @@ class Scheduler:
     def tail(self, stage, axis, shifts):
         tail = self.pick(TAILS)
         outer = stage.leaf_iter_vars[: stage.leaf_iter_vars.index(axis) + 1]
-        is_plain = is_compute(stage) and not stage._mixed_axes()
+        is_plain = is_compute(stage) and not stage.mixed_axes()
         may_shift = shifts and is_plain and all(map(is_spatial, outer))
         return tail if tail != "shift" or self.allowed(may_shift) else "auto"
 
@@ -285,7 +285,7 @@ class Scheduler:
         if isinstance(parent.op, te.ScatterOp) or not parent.op.reduce_axis:
             return False
         early = parent.op.body[0].init or not has_fixed_bounds(parent)
-        if early and parent._mixed_axes():
+        if early and parent.mixed_axes():
             return True
         return bool(early) and not all(map(is_spatial, parent.leaf_iter_vars[:depth]))
 

@@ -21,5 +21,5 @@ def test_every_primitive_is_drawn():
     missing = {name for _, name in _PRIMITIVES} - GPU_PRIMITIVES - {"winograd"}  # it rounds
     seeds = iter(range(1000))
     while missing and (seed := next(seeds, None)) is not None:
-        missing -= {step.primitive for step in draw(seed)[1].s._steps}
+        missing -= {step.primitive for step in draw(seed)[1].s.steps}
     assert not missing

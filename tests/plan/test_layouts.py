@@ -14,8 +14,8 @@ CHANNELS_LAST = [0, 2, 3, 1]
 
 
 def orders(schedule):
-    stages = (stage for stage in schedule.stages if stage._storage.layout is not None)
-    return {stage.origin_op: stage._storage.layout.order for stage in stages}
+    stages = (stage for stage in schedule.stages if stage.storage.layout is not None)
+    return {stage.origin_op: stage.storage.layout.order for stage in stages}
 
 
 def assert_like_the_reference(inputs, outputs, weights, schedule, shapes=None):
@@ -96,7 +96,7 @@ def test_splitting_an_axis_into_heads_takes_no_pass():
     heads = topi.transpose(reshaped, (1, 0, 2))
     scores = topi.nn.batch_matmul(heads, heads)
     schedule = tw.auto_schedule(scores, constants=[weight, bias])
-    assert schedule[reshaped]._storage.inlined and schedule[heads]._storage.inlined
+    assert schedule[reshaped].storage.inlined and schedule[heads].storage.inlined
     assert_like_the_reference([x], scores, [weight, bias], schedule)
 
 
@@ -106,7 +106,7 @@ def test_transformed_weights_stay_within_their_budget():
     for weight in weights:
         x = topi.nn.conv2d(x, weight, 1, 1, 1)
     schedule = plan_computation(x, HASWELL, weights, 1, winograd=True).schedule
-    tiles = [step.arguments[1] for step in schedule._steps if step.primitive == "winograd"]
+    tiles = [step.arguments[1] for step in schedule.steps if step.primitive == "winograd"]
     taps = sum((tile + 2) ** 2 for tile in tiles) + 9 * (6 - len(tiles))
     assert 9 * 6 < taps <= 1.4 * 9 * 6
 
@@ -124,7 +124,7 @@ def gated(rows, width, hidden):
 def test_an_epilogue_of_two_products_is_laid_out_once(rows, sizes):
     _, _, result = gated(rows, *sizes)
     schedule = plan_computation(result, ZEN, (), 2).schedule
-    accumulators = [stage._loops.accumulator for stage in schedule.stages]
+    accumulators = [stage.loops.accumulator for stage in schedule.stages]
     assert sum(each is not None and each.epilogue is not None for each in accumulators) == 1
 
 

@@ -84,7 +84,7 @@ def test_a_thousand_diamonds_are_cut_into_stages_of_bounded_size():
     for _ in range(1000):
         stage = te.compute((64,), lambda i: te.max(stage[i] - 3, 11 - stage[i]))
     schedule = tw.auto_schedule(stage)
-    stored = [each for each in schedule.stages[1:] if not each._storage.inlined]
+    stored = [each for each in schedule.stages[1:] if not each.storage.inlined]
     assert 1 < len(stored) < 50
     assert "max(" in str(tw.lower(schedule, [first, stage]))
 

@@ -170,4 +170,4 @@ def test_a_tilde_in_the_name_of_code_is_the_home_folder(home):
     assert (home / "graph.dot").exists() and utils.tempdir("~/scratch").path == home / "scratch"
     (home / "code.ll").write_text("; nothing")
     schedule[b].pragma(b.op.axis[0], "import_llvm", "~/code.ll")
-    assert schedule[b]._imports == ["; nothing"]
+    assert schedule[b].imports == ["; nothing"]

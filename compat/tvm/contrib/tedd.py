@@ -28,12 +28,12 @@ def _stages(schedule: Schedule) -> dict[Stage, str]:
 
 
 def _title(stage: Stage) -> str:
-    notes = [*filter(None, [stage.scope]), *(["inlined"] * stage._storage.inlined)]
+    notes = [*filter(None, [stage.scope]), *(["inlined"] * stage.storage.inlined)]
     return stage.origin_op.name + (f" ({', '.join(notes)})" if notes else "")
 
 
 def _axis(stage: Stage, axis: IterVar) -> str:
-    plan, notes = stage._loops, ["reduce"] * (axis.iter_type == IterVar.CommReduce)
+    plan, notes = stage.loops, ["reduce"] * (axis.iter_type == IterVar.CommReduce)
     if axis in plan.kinds:
         notes.append(plan.kinds[axis][0])
     if axis in plan.threads:
@@ -86,10 +86,10 @@ def viz_schedule_tree(
     for stage, name in names.items():
         loops = [_axis(stage, axis) for axis in stage.leaf_iter_vars]
         lines.append(f"{name} [label={_quoted(_title(stage), *loops)}]")
-        site = stage._storage.computed_at
-        if site is not None and site.stage is not None and site.axis is not None:
-            lines.append(f"{name} -> {names[site.stage]} [label={_quoted(site.axis.name)}]")
-        elif not stage._storage.inlined:
+        site = stage.storage.computed_at
+        if site is not None and site.op is not None and site.axis is not None:
+            lines.append(f"{name} -> {names[sch[site.op]]} [label={_quoted(site.axis.name)}]")
+        elif not stage.storage.inlined:
             lines.append(f"{name} -> ROOT")
     return _deliver(lines, show_svg, dot_file_path, output_dot_string)
 
