@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from ..ir.arith.analyzer import Analyzer
+from ..ir.arith.borders import as_extremum
 from ..ir.arith.interval import Interval, relax, union
 from ..ir.dtype import INDEX
 from ..ir.expr import ONE, ZERO, Const, Expr, TensorLoad, Var, operator_of
@@ -34,7 +35,7 @@ def footprint(
     """The box of one access. `values` give its variables in terms of those in `ranges`."""
 
     def visit(node: Expr, operands: Sequence[Expr]) -> Expr:
-        node = rebuild(node, operands)
+        node = as_extremum(rebuild(node, operands), analyzer)
         return _within_lap(node, ranges, analyzer) if operator_of(node) == "floormod" else node
 
     indices = substitute_all(indices, values) if values else indices

@@ -1,10 +1,11 @@
 """Take the edges of loops out of their steady state.
 
-Requires shaped loops. Tail guards, short trip counts, padding conditions and clamps each *wish*
-for a comparison to hold. A wish moves outward, strengthened to "for every iteration" at each loop
-that is too short to be worth cutting, until it meets a loop that it depends on. That loop is cut
-into ranges, or its body is versioned. Wishes only choose where to cut: each copy is simplified
-under what really holds in it, so a poor choice costs speed and never changes the answer.
+Requires shaped loops. Tail guards, short trip counts, padding conditions, clamps, mirrors and wraps
+each give a comparison that should hold in the steady state, called a *wish* here. A wish moves
+outward, strengthened to "for every iteration" at each window and each loop that is too short to be
+worth partitioning, until it meets a loop that it depends on. That loop is cut into ranges, or its
+body is versioned. Wishes only choose where to cut: each copy is simplified under what really holds
+in it, so a poor choice costs speed and never changes the answer.
 """
 
 from __future__ import annotations
@@ -14,17 +15,20 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import NamedTuple
 
-from ..ir.arith.affine import constant_difference
+from ..ir.arith.affine import affine, constant_difference
 from ..ir.arith.analyzer import Analyzer
+from ..ir.arith.borders import Interior, unwrapped, usually_holds
 from ..ir.arith.conditions import flatten, negate
 from ..ir.arith.interval import holds_everywhere
 from ..ir.arith.solve import conjuncts, solve_for
+from ..ir.buffer import Buffer
 from ..ir.dtype import INDEX
-from ..ir.expr import FALSE, ONE, TRUE, Const, Expr, Var, index_constant, operator_of
+from ..ir.expr import FALSE, ONE, TRUE, Const, Expr, Load, Var, index_constant, operator_of
 from ..ir.operators import all_of, binary
-from ..ir.statement import Bind, Block, For, Function, If, Statement, block, walk
+from ..ir.statement import Bind, Block, For, Function, If, Statement, all_expressions, block, walk
 from ..ir.target import Target
-from ..ir.traverse import post_order, substitute
+from ..ir.traverse import memory_nodes, post_order, substitute
+from .border_reads import is_slow_at_border
 from .limits import MAXIMUM_PARTITIONED_SIZE
 from .loop_tools import (
     constant_extent,
@@ -40,6 +44,10 @@ from .simplify_loops import Scope, Simplifier, simplify_branch, simplify_loop
 
 # A serial loop this short may be a window or a side of a tile.
 _SHORT_LOOP = 16
+# A longer reduction is a window too, if a wish holds for all its taps at most places.
+_LONGEST_WINDOW = 256
+# The most iterations of an edge that each get a copy, in which the border's lanes are constants.
+_MOST_PEELED = 4
 # Edges are cut again along inner loops only while the copies stay this few.
 _MOST_COPIES = 9
 _MOST_COPIES_OF_A_TILE = 4
@@ -95,6 +103,7 @@ class _Plan(NamedTuple):
     steady: int  # which of the ranges is the steady state
     cut_edges: bool = True  # whether loops inside the edges are cut too
     is_parted: bool = False  # whether each range keeps only its own part of the body
+    peels: bool = False  # whether each iteration of a short edge gets a copy
 
 
 class _Surveyor:
@@ -114,7 +123,7 @@ class _Surveyor:
         if place.loops:
             # A clamp that is fixed while a tile accumulates is worked out once, before it starts.
             moving = [x for x in nodes if not (place.running and _is_fixed_clamp(x, place.running))]
-            survey.wish(_expression_wishes(moving, place.loops))
+            survey.wish(_expression_wishes(moving, place))
             if isinstance(statement, If) and statement.likely:
                 survey.wish([statement.condition])
         is_tile = isinstance(statement, Block) and any(
@@ -161,12 +170,23 @@ class _Surveyor:
         inside = _Place(enter_loop(analyzer, loop), loops, windows, place.in_tile, running)
         survey = self.visit(loop.body, inside)
         wishes, survey.wishes = survey.wishes.values(), {}
+        is_long_window = (
+            loop.kind == "serial"
+            and _SHORT_LOOP < (longest or 0) <= _LONGEST_WINDOW
+            and survey.steps < _SHORT_LOOP
+            and is_reduction(loop)
+        )
         own = []
         for wish in wishes:
             if loop.var not in wish.variables:
                 survey.wish([wish])
                 continue
-            cuts, passes_on = self._treat(loop, wish, short, survey, inside)
+            if is_long_window and usually_holds(
+                holds_everywhere(wish, loop_range(loop), analyzer), analyzer
+            ):
+                cuts, passes_on = False, True
+            else:
+                cuts, passes_on = self._treat(loop, wish, short, survey, inside)
             if passes_on:
                 always = holds_everywhere(wish, loop_range(loop), analyzer)
                 if expands or id(wish) in self.partial:
@@ -192,7 +212,7 @@ class _Surveyor:
     def _treat(
         self, loop: For, wish: Expr, short: bool, body: _Survey, inside: _Place
     ) -> tuple[bool, bool]:
-        """Whether to cut `loop` for a wish, and whether to pass the wish on to outer loops."""
+        """Whether to partition `loop` on this condition, and whether outer loops should try."""
         if loop.kind in ("vectorized", "unrolled"):
             return False, True
         if not short:
@@ -225,9 +245,22 @@ class _Surveyor:
         if copies > most or size > MAXIMUM_PARTITIONED_SIZE:
             plan = plan._replace(cut_edges=False)
             size, copies = survey.size + survey.uncut_size * edges, survey.copies + edges
+        if static and plan.cuts and _moves_a_border(loop, self.target):
+            peeled = size + survey.size * edges * (_MOST_PEELED - 1)
+            plan = plan._replace(peels=peeled <= MAXIMUM_PARTITIONED_SIZE)
         if size <= MAXIMUM_PARTITIONED_SIZE:
             self.plans[loop] = plan
             survey.size, survey.copies = size, copies
+
+
+def _moves_a_border(loop: For, target: Target) -> bool:
+    """Whether a vector inside `loop` is slow to read across a border, whose place `loop` sets."""
+    return any(
+        all(is_slow_at_border(node, var, target) for var in (each.var, loop.var))
+        for each in walk(loop.body)
+        if isinstance(each, For) and each.kind == "vectorized"
+        for node in memory_nodes(all_expressions(each.body))
+    )
 
 
 def _full_length(loop: For, longest: int) -> Iterator[Expr]:
@@ -242,6 +275,8 @@ def _inside_one_row(loop: For, analyzer: Analyzer) -> Iterator[Expr]:
     for offset, length in find_rows(loop, analyzer):
         is_long = not isinstance(length, Const) or int(length) >= 2 * lanes
         if is_long and inner.isdisjoint(offset.variables | length.variables):
+            if unwrapped(affine(offset + loop.var), affine(length), enter_loop(analyzer, loop)):
+                continue  # it wraps only at a border, which has wishes of its own
             yield analyzer.simplify((offset + loop.start) % length + lanes <= length)
 
 
@@ -249,26 +284,31 @@ def _is_fixed_clamp(node: Expr, running: frozenset[Var]) -> bool:
     return operator_of(node) in ("min", "max") and running.isdisjoint(node.variables)
 
 
-def _expression_wishes(nodes: list[Expr], loops: tuple[Var, ...]) -> Iterator[Expr]:
-    def depth(expr: Expr) -> int:
-        return max((level for level, var in enumerate(loops) if var in expr.variables), default=-1)
+def _expression_wishes(nodes: list[Expr], place: _Place) -> Iterator[Expr]:
+    levels = {var: level for level, var in enumerate(place.loops)}
 
+    def depth(expr: Expr) -> int:
+        return max((levels.get(var, -1) for var in expr.variables), default=-1)
+
+    interior = Interior(place.analyzer, depth)
     for node in nodes:
-        operator = operator_of(node)
-        if operator in ("select", "if_then_else") and node.operands[0].dtype.lanes == 1:
-            condition, taken, otherwise = node.operands
+        if interior.visit(node) or operator_of(node) not in ("select", "if_then_else"):
+            continue
+        condition, taken, otherwise = node.operands
+        if condition.dtype.lanes == 1:
             shape = operator_of(condition)
             is_border = shape in ("or", "eq") or (
                 shape not in ("and", "ne") and otherwise.reads_memory and not taken.reads_memory
             )
+            if not is_border and usually_holds(condition, place.analyzer) is False:
+                # A short part of a concatenation is no border: each part gets a range of its own.
+                is_border = not _buffers(taken).isdisjoint(_buffers(otherwise))
             yield from map(negate, flatten("or", condition)) if is_border else [condition]
-        elif operator in ("min", "max") and node.dtype is INDEX and not node.reads_memory:
-            # In the steady state a clamp gives the side that moves fastest.
-            limit, moving = sorted(node.operands, key=depth)
-            if depth(moving) > depth(limit):
-                inner = flatten("max" if operator == "min" else "min", moving)
-                moving = max(inner, key=depth)
-                yield moving <= limit if operator == "min" else moving >= limit
+    yield from interior.conditions()
+
+
+def _buffers(expr: Expr) -> set[Buffer]:
+    return {node.buffer for node in memory_nodes([expr]) if isinstance(node, Load)}
 
 
 def _as_ordering(wish: Expr, loop: For, analyzer: Analyzer) -> Expr:
@@ -325,6 +365,14 @@ def _choose_cuts(
     return _Plan(condition, tuple(cuts), int(bool(lows))) if steady > 0 else None
 
 
+def _peeled(edge: For, scope: Scope) -> list[For]:
+    start, stop = scope.simplify(edge.expressions())
+    count = constant_extent(replace(edge, start=start, stop=stop))
+    if count is None or count > _MOST_PEELED:
+        return [edge]
+    return [replace(edge, start=start + n, stop=start + (n + 1)) for n in range(count)]
+
+
 class _Partitioner(Simplifier):
     def __init__(self, plans: dict[For, _Plan], versions: dict[Statement, Expr]):
         self.plans, self.versions = plans, versions
@@ -357,7 +405,8 @@ class _Partitioner(Simplifier):
         for position, cut in enumerate((*plan.cuts, loop.stop)):
             piece = replace(loop, start=start, stop=binary("min", loop.stop, cut))
             make_body = steady_body if position == plan.steady else edge_body
-            ranges.append(simplify_loop(piece, scope, make_body))
+            pieces = _peeled(piece, scope) if plan.peels and position != plan.steady else [piece]
+            ranges += [simplify_loop(each, scope, make_body) for each in pieces]
             start = binary("max", start, cut)
         return block(ranges)
 

@@ -29,6 +29,7 @@ from .share_divisors import share_divisors
 from .share_loads import share_loads
 from .shift_windows import shift_windows
 from .simplify_loops import simplify_loops
+from .stage_borders import stage_borders
 from .transpose_stores import transpose_stores
 from .unmask_tiles import unmask_tiles
 from .unroll_loops import unroll_loops
@@ -52,6 +53,7 @@ def cpu_passes(target: Target) -> list[Pass]:
         partial(pad_tiles, target=target),
         # Edges go first, so that only their copies need masks.
         partial(partition_loops, target=target),
+        partial(stage_borders, target=target),
         partial(mask_loads, target=target),
         flatten_buffers,
         unroll_loops,

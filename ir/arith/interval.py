@@ -114,9 +114,10 @@ class _Sweep:
             return _extreme("min" if is_upper else "max", bounds, is_upper)
         if operator in ("select", "if_then_else"):
             return self._choice(atom, is_upper, depth)
-        if operator == "abs" and is_upper:
+        if operator == "abs":
             value = affine(atom.operands[0])
-            return _hull([self.bound(side, True, depth) for side in (value, -value)], True)
+            bounds = [self.bound(side, is_upper, depth) for side in (value, -value)]
+            return _extreme("max", bounds if is_upper else [*bounds, Affine()], is_upper)
         if operator not in ("min", "max", "mul", "floordiv", "floormod", "truncdiv", "truncmod"):
             return None
         left, right = map(affine, atom.operands)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from ...ir.arith.affine import affine
 from ...ir.arith.analyzer import Analyzer
+from ...ir.arith.borders import straightened
 from ...ir.arith.interval import Interval
 from ...ir.expr import ONE, ZERO, Const, Expr, Var, index_constant, operator_of
 from ...ir.operators import binary
@@ -79,6 +80,12 @@ def fit_span(needed: Interval, shape: Expr, analyzer: Analyzer, loops: Set[Var])
         return whole
     bound = _largest(count, analyzer)
     limit = shape.value if isinstance(shape, Const) else _LARGEST_USEFUL_BOUND
+    # A box that follows a clamp or a mirror moves evenly if it may stick out of the tensor.
+    if even := straightened(low, high, analyzer, loops.__contains__):
+        start, width = even
+        if width < (limit if bound is None else min(bound, limit)):
+            size = index_constant(width)
+            return Span(start, size, size, start, size)
     if bound is not None and bound < limit:
         size = index_constant(max(bound, 0))
         return Span(low, count, size, low, size)

@@ -251,6 +251,37 @@ class Computation(Tensors):
             results += self.compute(spatial, *self.fold(value, source.dtype, spatial, [k]))
         return results
 
+    def window(self, source):
+        """Taps along the last dimension that meet a border, as a reduction or written out."""
+        if not source.shape or not source.shape[-1].value:
+            return self.elementwise(source)
+        script, axes, dtype = self.script, named(source.shape), source.dtype
+        (letter, extent), reach = axes[-1], script.pick([1, 2, 4])
+        forms = [
+            "te.max(te.min({i}, {n} - 1), 0)",
+            "te.min(te.abs({i}), {n} - 1)",
+            "({i}) % {n}",
+            "{i}",
+        ]
+        form = script.pick(forms)
+
+        def tap(offset):
+            place = f"{letter} + {offset}"
+            value = self.load(
+                source, [*texts(axes[:-1]), form.format(i=place, n=extent.text)], dtype
+            )
+            inside = f"te.all({place} >= 0, {place} < {extent.text})"
+            guarded = f"te.if_then_else({inside}, {value.text}, {constant(0, dtype)})"
+            return value._replace(text=guarded) if form == "{i}" else value
+
+        if script.chance(0.4):
+            taps = [tap(offset) for offset in range(-reach, reach + 1)]
+            text = f"te.max({', '.join(each.text for each in taps)})"
+            return self.finish(axes, Value(text, taps[0].magnitude), dtype)
+        r = script.assign("r", f"te.reduce_axis((0, {2 * reach + 1}))")
+        reduced = [Axis(r, Extent.of(2 * reach + 1))]
+        return self.compute(axes, *self.fold(tap(f"{r} - {reach}"), dtype, axes, reduced))
+
     def fold(self, value, dtype, spatial, reduced):
         script, count = self.script, size(axis.extent for axis in reduced) + 1
         value = limited(value, dtype, 4 * count)
@@ -406,6 +437,7 @@ KINDS = {
     Computation.product: 1.5,
     Computation.triangle: 1.5,
     Computation.siblings: 1,
+    Computation.window: 2,
     Computation.scan: 0.7,
     Computation.recurrence: 1.3,
     Computation.scatter: 0.8,

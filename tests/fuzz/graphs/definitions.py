@@ -5,7 +5,7 @@ import operator
 
 from tilewright import te
 
-__all__ = ["formula", "recurrence", "semiring", "small", "stencil"]
+__all__ = ["box", "formula", "lower_triangle", "recurrence", "semiring", "small", "stencil"]
 
 
 def small(a):
@@ -27,20 +27,26 @@ def formula(function, a, *others):
     return te.compute(a.shape, element, "formula")
 
 
-def stencil(a, taps, weights, clamps):
-    """A weighted sum of shifted reads. Past an edge it reads the edge itself, or else 0."""
+def _bordered(a, places, moved, border):
+    """The element of `a` at `places`, of which those that have `moved` may lie past an edge."""
+    inside = [test for n in moved for test in (places[n] >= 0, places[n] < a.shape[n])]
+    if border == "constant" and moved:
+        return te.if_then_else(te.all(*inside), a(*places), te.const(0, a.dtype))
+    forms = {
+        "edge": lambda i, n: te.max(te.min(i, n - 1), 0),
+        "reflect": lambda i, n: n - 1 - te.abs(n - 1 - te.abs(i)),
+        "symmetric": lambda i, n: te.if_then_else(i < 0, -1 - i, te.min(i, 2 * n - 1 - i)),
+        "wrap": lambda i, n: (i + n) % n,
+    }
+    return a(*(forms[border](i, a.shape[n]) if n in moved else i for n, i in enumerate(places)))
+
+
+def stencil(a, taps, weights, border):
+    """A weighted sum of shifted reads. `border` is the mode in which NumPy would pad `a`."""
 
     def term(index, tap, weight):
         places = [i + step for i, step in zip(index, tap, strict=True)]
-        moved = [(i, n) for i, n, step in zip(places, a.shape, tap, strict=True) if step]
-        if clamps:
-            pairs = zip(places, a.shape, tap, strict=True)
-            value = a(*(te.max(te.min(i, n - 1), 0) if step else i for i, n, step in pairs))
-        elif moved:
-            inside = te.all(*(test for i, n in moved for test in (i >= 0, i < n)))
-            value = te.if_then_else(inside, a(*places), te.const(0, a.dtype))
-        else:
-            value = a(*places)
+        value = _bordered(a, places, [n for n, step in enumerate(tap) if step], border)
         return value if weight == 1 else value * te.const(weight, a.dtype)
 
     def element(*index):
@@ -48,6 +54,27 @@ def stencil(a, taps, weights, clamps):
         return functools.reduce(operator.add, terms)
 
     return te.compute(a.shape, element, "stencil")
+
+
+def box(a, axis, reach, border, spelling):
+    """The sum of the elements within `reach` along `axis`."""
+
+    def element(*index):
+        i, n = index[axis], a.shape[axis]
+        ends = (te.max(i - reach, 0), te.min(i + reach + 1, n))
+        r = te.reduce_axis({"range": ends, "where": (0, n)}.get(spelling, (-reach, reach + 1)))
+        places = [*index[:axis], i + r if spelling == "window" else r, *index[axis + 1 :]]
+        if spelling == "window":
+            return te.sum(_bordered(a, places, [axis], border), axis=r)
+        return te.sum(
+            a(*places), axis=r, where=te.abs(r - i) <= reach if spelling == "where" else None
+        )
+
+    return te.compute(a.shape, element, "box")
+
+
+def lower_triangle(a):
+    return te.compute(a.shape, lambda i, j: te.if_then_else(j <= i, a[i, j], te.const(1, a.dtype)))
 
 
 def recurrence(a, weight):
@@ -67,6 +94,10 @@ def semiring(a, b, kind):
             return te.min(a[i, k] + b[k, j], axis=k)
         if kind == "max":
             return te.max(a[i, k] * b[k, j], axis=k)
+        if kind == "masked":
+            return te.sum(te.if_then_else(k > j, a[i, k] * b[k, j], te.const(0, a.dtype)), axis=k)
+        if kind == "band":
+            return te.sum(a[i, k] * b[k, j], axis=k, where=te.abs(k - i) < 12)
         return te.sum(
             te.abs(a[i, k] - b[k, j]) if kind == "distance" else a[i, k] * b[k, j],
             axis=k,

@@ -76,7 +76,7 @@ def contract(graph, x):
 
 def semiring(graph, x):
     require(x.ndim == 2 and x.is_number)
-    kind = graph.pick(["min", "max", "where", "init", "triangle", "distance"])
+    kind = graph.pick(["min", "max", "where", "init", "triangle", "masked", "band", "distance"])
     is_sum, columns = kind not in ("min", "max"), graph.extent(200)
     y = graph.leaf([x.dimension(1), columns], x.dtype, whole=is_sum or None)
     x = graph.small(x, 6 * x.shape[1]) if is_sum else x
@@ -86,13 +86,28 @@ def semiring(graph, x):
         if not is_sum:
             return getattr(np, kind)(ordered(a + b if kind == "min" else a * b), 1)
         i, k, j = np.ogrid[: a.shape[0], : a.shape[1], :columns]
-        seen = {"where": (k + j) % 3 > 0, "triangle": k <= i}.get(kind, True)
+        limits = {"triangle": k <= i, "masked": k > j, "band": abs(k - i) < 12}
+        seen = (k + j) % 3 > 0 if kind == "where" else limits.get(kind, True)
         terms = wide(abs(a - b) if kind == "distance" else a * b)
         return np.where(seen, terms, 0).sum(1) + 2 * (kind == "init")
 
     bound = 6 * x.bound * x.shape[1] if is_sum else math.inf
     text, work = f"semiring({{0}}, {{1}}, {kind!r})", 10 * x.size * columns
-    return graph.add(text, [x, y], reference, bound, work, either_zero=True)
+    result = graph.add(text, [x, y], reference, bound, work, either_zero=True)
+    if graph.chance(0.7):
+        return result
+    return graph.add("lower_triangle({0})", [result], lambda a: np.where(np.tri(*a.shape), a, 1))
+
+
+def siblings(graph, x):
+    """Two reductions of one tensor along one axis."""
+    require(x.is_number)
+    n = graph.axis(x)
+    x = graph.summable(x, x.shape[n])
+    text, bound = f"topi.sum({{0}}, {n})", x.bound * x.shape[n]
+    total = graph.add(text, [x], lambda a: wide(a).sum(n), bound, either_zero=True)
+    top = graph.add(f"topi.max({{0}}, {n})", [x], lambda a: ordered(a).max(n), either_zero=True)
+    return binary(graph, total, top)
 
 
 def scan(graph, x):
@@ -148,6 +163,7 @@ STEPS = {
     reduce: 5,
     contract: 7,
     semiring: 4,
+    siblings: 1,
     widening_product: 2,
     scan: 1,
     recurrence: 1,

@@ -110,15 +110,37 @@ def slide(graph, x):
     return convolve(graph, x, window, groups * each, groups)
 
 
+def _border(graph, x, axes, reach):
+    """A mode of NumPy's `pad`. A mirror needs more elements than it reaches."""
+    is_long = all(x.is_fixed(axis) and x.shape[axis] > reach for axis in axes)
+    return graph.pick(["edge", "constant", "wrap", *(["reflect", "symmetric"] * is_long)])
+
+
+def box(graph, x):
+    require(x.is_number)
+    axis, reach = graph.pick([graph.axis(x), x.ndim - 1]), graph.pick([1, 2, 4, 7, 15, 31])
+    spelling = graph.pick({"window": 3, "range": 1, "where": 1})
+    border = _border(graph, x, [axis], reach) if spelling == "window" else "constant"
+    count = 2 * reach + 1
+    x = graph.small(x, count)
+
+    def reference(a):
+        padded = np.pad(wide(a), [(reach * (n == axis),) * 2 for n in range(a.ndim)], border)
+        return sliding_window_view(padded, count, axis).sum(-1)
+
+    text = f"box({{0}}, {axis}, {reach}, {border!r}, {spelling!r})"
+    return graph.add(text, [x], reference, count * x.bound, count * x.size, either_zero=True)
+
+
 def stencil(graph, x):
     require(x.ndim and x.is_number)
-    count, clamps = graph.random.randint(2, 5), graph.chance(0.5)
+    count, border = graph.random.randint(2, 5), _border(graph, x, range(x.ndim), 2)
     taps = [[graph.pick([0, 0, 0, 1, -1, 2]) for _ in x.shape] for _ in range(count)]
     weights = [graph.pick([1, 1, 3, 0.3 if x.is_float else 2]) for _ in taps]
 
     def term(a, tap, weight):
         widths = [(max(-step, 0), max(step, 0)) for step in tap]
-        padded = np.pad(a, widths, "edge" if clamps else "constant")
+        padded = np.pad(a, widths, border)
         cuts = (slice(after, after + n) for (_, after), n in zip(widths, a.shape, strict=True))
         return padded[tuple(cuts)] * a.dtype.type(weight)
 
@@ -127,7 +149,7 @@ def stencil(graph, x):
         return functools.reduce(operator.add, terms)
 
     bound = math.inf if 0.3 in weights else 4 * count * x.bound
-    return graph.add(f"stencil({{0}}, {taps}, {weights}, {clamps})", [x], reference, bound)
+    return graph.add(f"stencil({{0}}, {taps}, {weights}, {border!r})", [x], reference, bound)
 
 
-STEPS = {slide: 9, stencil: 3}
+STEPS = {slide: 9, stencil: 3, box: 3}
