@@ -56,7 +56,7 @@ def command(
         check_plot(user_path(plot))
     with progress_bar(budget, problem.name, None) as watch:
         result = tune_problem(problem, budget, log, search, seed, cluster, None, watch, start)
-    problem = result._problem  # a cluster completes the target
+    problem = result.problem  # a cluster completes the target
     work = count_work(problem)
     # This machine's limits say nothing about a cluster's.
     is_local = cluster is None and result.stopped != INTERRUPTED

@@ -271,7 +271,7 @@ def build_schedule(
     else:
         module = compile_schedule(schedule)
     if not target.is_gpu:
-        module._make_profiler = profiler
+        module.make_profiler = profiler
     return module
 
 

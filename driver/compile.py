@@ -58,9 +58,9 @@ def compile(
     method, which rounds differently.
     """
     machine = resolve_target(target)
-    values = _constant_values({} if constants is None else constants)
-    parameters = _checked_inputs(real_tensors(inputs), values)
-    results = _checked_outputs(real_tensors(outputs))
+    values = constant_values({} if constants is None else constants)
+    parameters = checked_inputs(real_tensors(inputs), values)
+    results = checked_outputs(real_tensors(outputs))
 
     def build(chosen: Schedule) -> Kernel:
         several = not isinstance(outputs, Tensor)
@@ -126,7 +126,7 @@ def compile_schedule(
     return kind(module, schedule, parameters, results, fixed, returns_tuple)
 
 
-def _checked_inputs(inputs: Any, constants: Mapping[Any, Any]) -> list[Tensor | Var]:
+def checked_inputs(inputs: Any, constants: Mapping[Any, Any]) -> list[Tensor | Var]:
     listed = [inputs] if isinstance(inputs, Tensor) else inputs
     if not isinstance(listed, list | tuple):
         raise _refuse(f"inputs is {inputs!r}", "list the placeholders and scalar variables")
@@ -145,7 +145,7 @@ def _checked_inputs(inputs: Any, constants: Mapping[Any, Any]) -> list[Tensor | 
     return list(listed)
 
 
-def _checked_outputs(outputs: Any) -> list[Tensor]:
+def checked_outputs(outputs: Any) -> list[Tensor]:
     """The outputs, with a copy for any that is an input or is listed again."""
     listed = [outputs] if isinstance(outputs, Tensor) else outputs
     if not (
@@ -165,7 +165,7 @@ def _copy_of(tensor: Tensor) -> Tensor:
     return copy
 
 
-def _constant_values(constants: Any) -> dict[Any, Any]:
+def constant_values(constants: Any) -> dict[Any, Any]:
     if not isinstance(constants, Mapping):
         raise _refuse(f"constants is a {type(constants).__name__}", "map placeholders to arrays")
     return {each: constant_value(each, x) for each, x in real_constants(constants).items()}

@@ -58,7 +58,7 @@ class DeviceKernel(Kernel):
         if accelerator not in self._uploaded:
             self._uploaded[accelerator] = [
                 DeviceArray.copy_of(each, accelerator) if isinstance(each, np.ndarray) else each
-                for each in self._constants
+                for each in self.constant_arguments
             ]
         return self._uploaded[accelerator]
 

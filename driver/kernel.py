@@ -57,7 +57,7 @@ class Kernel:
         """The module's arguments are the inputs, the outputs and then the `constants`."""
         self.module, self.schedule = module, schedule
         self._inputs, self._outputs = list(inputs), list(outputs)
-        self._fixed, self._constants = list(constants), tuple(constants.values())
+        self._fixed, self.constant_arguments = list(constants), tuple(constants.values())
         self._returns_tuple = returns_tuple
         self._run = module.entry_func
         self._first_array = next((n for n, x in enumerate(inputs) if isinstance(x, Tensor)), None)
@@ -87,14 +87,14 @@ class Kernel:
         values = arguments if is_plain else self._views(arguments, self._inputs)
         if results is not None:
             if type(results[0]) is np.ndarray:
-                self._run(*values, *results, *self._constants)
+                self._run(*values, *results, *self.constant_arguments)
             else:
-                self._run(*values, *self._views(results, self._outputs), *self._constants)
+                self._run(*values, *self._views(results, self._outputs), *self.constant_arguments)
                 for each in results:
                     note_written(each)
         else:
             results = [make() for make, _, _ in self._plan(values)]
-            self._run(*values, *results, *self._constants)
+            self._run(*values, *results, *self.constant_arguments)
             if not is_plain:
                 results = [like(model, each) for each in results]
         return tuple(results) if self._returns_tuple else results[0]
@@ -148,7 +148,7 @@ class Kernel:
     def _solve(self, given: Sequence[Any]) -> dict[Var, Expr]:
         """The size variables. The kernel itself checks that the arguments agree on them."""
         equations: list[tuple[Expr, Expr]] = []
-        fixed = zip(self._fixed, self._constants, strict=True)
+        fixed = zip(self._fixed, self.constant_arguments, strict=True)
         known = [(x, self._sizes_in(x, value)) for x, value in fixed if is_symbolic(x)]
         for parameter, value in [*known, *zip(self._inputs, given, strict=True)]:
             if isinstance(parameter, Tensor):
@@ -162,7 +162,7 @@ class Kernel:
         """`Module.profile`, on the inputs alone."""
         results = self(*arguments)
         results = results if self._returns_tuple else (results,)
-        return self.module.profile(*arguments, *results, *self._constants, seconds=seconds)
+        return self.module.profile(*arguments, *results, *self.constant_arguments, seconds=seconds)
 
     def get_source(self, fmt: str = "") -> str:
         return self.module.get_source(fmt)
@@ -176,7 +176,7 @@ class Kernel:
             type(self),
             parts,
             self._fixed,
-            self._constants,
+            self.constant_arguments,
             self._returns_tuple,
         )
 

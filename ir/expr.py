@@ -103,12 +103,12 @@ def _forget(entry: _Entry, table: dict[Hashable, _Entry] = _table) -> None:
         table.pop(entry.key, None)
 
 
-def _find(key: Hashable) -> Any:
+def find_interned(key: Hashable) -> Any:
     entry = _table.get(key)
     return None if entry is None else entry()
 
 
-def _remember(key: Hashable, node: Node) -> Node:
+def remember_interned(key: Hashable, node: Node) -> Node:
     # Keys hold ids, which stay valid because a live node keeps its operands alive.
     entry = _Entry(node, _forget)
     entry.key = key
@@ -155,12 +155,12 @@ class Const(Expr):
                 least, greatest = dtype.limits
                 value = (int(value) - least) % (greatest - least + 1) + least
             key = (dtype, value)
-        node: Const | None = _find(key)
+        node: Const | None = find_interned(key)
         if node is None:
             node = object.__new__(FloatConst if dtype.is_float else IntConst)
             node._initialize(dtype, ())
             node.value = value
-            _remember(key, node)
+            remember_interned(key, node)
         return node
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -216,12 +216,12 @@ class Apply(Expr):
 
     def __new__(cls, operator: str, dtype: DType, *operands: Expr) -> Apply:
         key = (operator, dtype, *map(id, operands))
-        node: Apply | None = _find(key)
+        node: Apply | None = find_interned(key)
         if node is None:
             node = object.__new__(cls)
             node._initialize(dtype, operands)
             node.operator = operator
-            _remember(key, node)
+            remember_interned(key, node)
         return node
 
     def with_operands(self, operands: Sequence[Expr]) -> Expr:
@@ -244,12 +244,12 @@ class TensorLoad(Expr):
 
     def __new__(cls, tensor: Tensor, indices: Sequence[Expr]) -> TensorLoad:
         key = (cls, id(tensor), *map(id, indices))
-        node: TensorLoad | None = _find(key)
+        node: TensorLoad | None = find_interned(key)
         if node is None:
             node = object.__new__(cls)
             node._initialize(tensor.dtype, tuple(indices), reads=True)
             node.tensor = tensor
-            _remember(key, node)
+            remember_interned(key, node)
         return node
 
     def with_operands(self, operands: Sequence[Expr]) -> Expr:
@@ -272,13 +272,13 @@ class Load(Expr):
     def __new__(cls, buffer: Buffer, indices: Sequence[Expr], mask: Expr | None = None) -> Load:
         operands = (*indices, TRUE if mask is None else mask)
         key = (cls, id(buffer), *map(id, operands))
-        node: Load | None = _find(key)
+        node: Load | None = find_interned(key)
         if node is None:
             node = object.__new__(cls)
             lanes = buffer.dtype.lanes * (indices[-1].dtype.lanes if indices else 1)
             node._initialize(buffer.dtype.with_lanes(lanes), operands, reads=True)
             node.buffer = buffer
-            _remember(key, node)
+            remember_interned(key, node)
         return node
 
     @property
@@ -306,12 +306,12 @@ class Checked(Expr):
 
     def __new__(cls, index: Expr, extent: Expr, message: str) -> Checked:
         key = ("checked", id(index), id(extent), message)
-        node: Checked | None = _find(key)
+        node: Checked | None = find_interned(key)
         if node is None:
             node = object.__new__(cls)
             node._initialize(INDEX, (index, extent), reads=True)
             node.message = message
-            _remember(key, node)
+            remember_interned(key, node)
         return node
 
     def with_operands(self, operands: Sequence[Expr]) -> Expr:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .expr import Const, Expr, _find, _remember, constant
+from .expr import Const, Expr, constant, find_interned, remember_interned
 
 # From the value and the arguments to the derivative for each argument, or None for zero. It is
 # called only when a gradient is taken, so it may use the function itself. It must be picklable.
@@ -27,12 +27,12 @@ class Stated(Expr):
 
     def __new__(cls, slopes: Slopes, formula: Expr, *arguments: Expr) -> Stated:
         key = (cls, slopes, id(formula), *map(id, arguments))
-        node: Stated | None = _find(key)
+        node: Stated | None = find_interned(key)
         if node is None:
             node = object.__new__(cls)
             node._initialize(formula.dtype, (formula, *arguments))
             node.slopes = slopes
-            _remember(key, node)
+            remember_interned(key, node)
         return node
 
     @property

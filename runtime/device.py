@@ -45,23 +45,23 @@ class Device:
     @property
     def is_emulator(self) -> bool:
         """Whether the PTX emulator stands in for this GPU, so that timings mean nothing."""
-        return not self.is_host and self.exist and self._open().is_emulator
+        return not self.is_host and self.exist and self.accelerator().is_emulator
 
     def require(self) -> None:
         """Raise TargetError, which says what is missing, if the device is absent."""
         if not self.is_host:
-            self._open()
+            self.accelerator()
 
     def sync(self, stream: None = None) -> None:
         """Wait for the device's work. A CPU kernel has finished when its call returns."""
         if not self.is_host:
-            self._open().synchronize()
+            self.accelerator().synchronize()
 
     def set_raw_stream(self, stream: int | None) -> None:
         """Send a GPU's later work to the stream with this handle, or None for the default one."""
         if self.is_host:
             raise TargetError(f"{self} has no streams")
-        self._open().use_stream(stream)
+        self.accelerator().use_stream(stream)
 
     @property
     def compute_version(self) -> str | None:
@@ -89,9 +89,9 @@ class Device:
         return facts.warp_size if (facts := self._properties()) else None
 
     def _properties(self) -> Properties | None:
-        return self._open().properties if self.exist and not self.is_host else None
+        return self.accelerator().properties if self.exist and not self.is_host else None
 
-    def _open(self) -> Accelerator:
+    def accelerator(self) -> Accelerator:
         return gpu_drivers.open_device(self)
 
     def __repr__(self) -> str:

@@ -138,10 +138,10 @@ class DeviceModule(Module):
         """The PTX ("ptx", the default) or the optimised LLVM IR ("ll"); for Vulkan, the bytes of
         the SPIR-V ("spirv")."""
         if self.type_key == "vulkan":
-            return self._generate(fmt)
+            return self.generate_source(fmt)
         if fmt not in ("", "ptx", "asm", "s", "ll"):
             raise ArgumentError(f"a CUDA module has no source format {fmt!r}", 'use "ptx" or "ll"')
-        text = self._generate(fmt)
+        text = self.generate_source(fmt)
         return text if isinstance(text, str) else text.decode()
 
     def with_ptx(self, text: str) -> DeviceModule:
@@ -152,7 +152,7 @@ class DeviceModule(Module):
             raise ArgumentError(f"the PTX is a {type(text).__name__}", "give it as a string")
         return DeviceModule(text, self.functions, self.machine)
 
-    def _generate(self, fmt: str) -> str | bytes:
+    def generate_source(self, fmt: str) -> str | bytes:
         if self.type_key == "vulkan" and fmt not in ("", "spirv", "spv"):
             raise ArgumentError(f"a Vulkan module has no source format {fmt!r}", 'use "spirv"')
-        return super()._generate(fmt) if fmt in ("ll", "bc") else self.object_code
+        return super().generate_source(fmt) if fmt in ("ll", "bc") else self.object_code

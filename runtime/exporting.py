@@ -37,7 +37,7 @@ def save(module: Module, path: Path, fmt: str) -> None:
     if fmt in ("o", "obj"):
         write_atomically(path, _described_object(module, host_machine().triple))
     elif fmt in _TEXT_FORMATS or fmt == module.code_suffix:
-        code = module._generate(_TEXT_FORMATS.get(fmt, fmt))
+        code = module.generate_source(_TEXT_FORMATS.get(fmt, fmt))
         write_atomically(path, code.encode() if isinstance(code, str) else code)
     else:
         raise ArgumentError(
@@ -67,7 +67,7 @@ def export_library(
             f"the library's header would replace {header}, which Tilewright did not write",
             "give the library another name",
         )
-    modules = list(module._with_imports())
+    modules = list(module.with_all_imports())
     # C programs cannot call GPU functions: the library only carries them for `load_module`.
     native = [each for each in modules if each.device.is_host]
     signatures = [signature for each in native for signature in each.signatures]
@@ -129,7 +129,7 @@ def _cross_compiler(triple: str) -> str | None:
 def _archive(module: Module) -> bytes:
     manifest, objects = describe(module)
     members = {_MANIFEST: manifest}
-    for n, (each, code) in enumerate(zip(module._with_imports(), objects, strict=True)):
+    for n, (each, code) in enumerate(zip(module.with_all_imports(), objects, strict=True)):
         members[f"lib{n}.{each.code_suffix}"] = code
     stream = io.BytesIO()
     with tarfile.open(fileobj=stream, mode="w", format=tarfile.USTAR_FORMAT) as archive:

@@ -140,7 +140,7 @@ def _report(signature: Signature, status: int, *details: int) -> NoReturn:
 def _runtime_address(symbol: str) -> int:
     _runtime_object()
     with llvm_lock():  # so that two first calls do not make two thread pools
-        return _runtime().address(symbol)
+        return linked_runtime().address(symbol)
 
 
 @functools.cache
@@ -150,7 +150,7 @@ def _runtime_object() -> bytes:
 
 
 @functools.cache
-def _runtime() -> LinkedObject:
+def linked_runtime() -> LinkedObject:
     """The gate, the thread pool and the allocator. They stay for the life of the process."""
     _check_object_layout()
     runtime = LinkedObject(

@@ -43,7 +43,7 @@ def load(file_name: FileName) -> Module:
         module = _read_binary(data) if elf.is_elf(data) else _read_archive(data)
     except TargetError as error:
         raise LoadError(f"cannot load {path}: {error}", "export the module again") from None
-    for each in module._with_imports():
+    for each in module.with_all_imports():
         if isinstance(each, DeviceModule):
             continue
         try:

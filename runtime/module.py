@@ -81,12 +81,12 @@ class Function(_NativeCallable):
         self._make_launcher = launcher
 
     @functools.cached_property
-    def _launcher(self) -> Launcher:
+    def launcher(self) -> Launcher:
         return self._make_launcher(self.signature)
 
     @functools.cached_property
     def _call(self) -> Callable[..., None]:
-        return self._launcher.function()
+        return self.launcher.function()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Function, (self.signature, self._make_launcher)
@@ -103,7 +103,7 @@ class Module(_NativeCallable):
     """
 
     functions: tuple[DeviceFunction, ...] = ()  # the launch programs of a GPU module
-    _make_profiler: Callable[[], Callable[[Sequence[Any], float], Any]] | None = None
+    make_profiler: Callable[[], Callable[[Sequence[Any], float], Any]] | None = None
 
     def __init__(
         self,
@@ -151,7 +151,7 @@ class Module(_NativeCallable):
 
     def get_function(self, name: str, query_imports: bool = True) -> Function:
         """The kernel of that name, from this module or else one that it imports."""
-        modules = list(self._with_imports()) if query_imports else [self]
+        modules = list(self.with_all_imports()) if query_imports else [self]
         for module in modules:
             if name in module._functions:
                 return module._functions[name]
@@ -164,18 +164,18 @@ class Module(_NativeCallable):
         return self.get_function(name)
 
     def implements_function(self, name: str, query_imports: bool = False) -> bool:
-        modules = self._with_imports() if query_imports else [self]
+        modules = self.with_all_imports() if query_imports else [self]
         return any(name in module._functions for module in modules)
 
     def import_module(self, module: Module) -> None:
         """Make another module's kernels part of this one, and of what it exports."""
         if not isinstance(module, Module):
             raise ArgumentError(f"only a Module can be imported, not a {type(module).__name__}")
-        if self in module._with_imports():
+        if self in module.with_all_imports():
             raise ArgumentError("a module cannot import itself, or a module that imports it")
         self._imports.append(module)
 
-    def _with_imports(self) -> Iterator[Module]:
+    def with_all_imports(self) -> Iterator[Module]:
         """This module and all that it imports, each once, depth first."""
         pending, seen = [self], set()
         while pending:
@@ -188,10 +188,10 @@ class Module(_NativeCallable):
         """The optimised LLVM IR ("ll", the default) or the assembly ("asm" or "s")."""
         if fmt not in _SOURCE_FORMATS:
             raise ArgumentError(f"a CPU module has no source format {fmt!r}", 'use "ll" or "asm"')
-        text = self._generate(_SOURCE_FORMATS[fmt])
+        text = self.generate_source(_SOURCE_FORMATS[fmt])
         return text if isinstance(text, str) else text.decode()
 
-    def _generate(self, fmt: str) -> str | bytes:
+    def generate_source(self, fmt: str) -> str | bytes:
         if self._source is None:
             raise TargetError(
                 "a module that was loaded holds only machine code", "build it again for its source"
@@ -246,12 +246,12 @@ class Module(_NativeCallable):
 
     @functools.cached_property
     def _profiler(self) -> Callable[[Sequence[Any], float], Any]:
-        if self._make_profiler is None:
+        if self.make_profiler is None:
             raise TargetError(
                 "only a CPU kernel that was built from a schedule can be profiled",
                 "time this one whole, with time_evaluator",
             )
-        return self._make_profiler()
+        return self.make_profiler()
 
     def save(self, file_name: str | os.PathLike[str], fmt: str = "") -> None:
         """Write the code as "o", "s", "ll" or "bc", by default after the file's suffix.

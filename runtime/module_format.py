@@ -57,7 +57,7 @@ def check_version(version: object) -> None:
 
 def describe(module: Module, with_imports: bool = True) -> tuple[bytes, list[bytes]]:
     """The manifest of a module and its imports, and their objects."""
-    modules = list(module._with_imports()) if with_imports else [module]
+    modules = list(module.with_all_imports()) if with_imports else [module]
     entries = [
         {
             "machine": each.machine,

@@ -166,7 +166,7 @@ def empty(
     form = np.uint16 if as_bits else element.numpy
     if place.is_host:
         return NDArray(aligned_empty(extents, form), element)
-    return gpu_arrays.DeviceArray.empty(place._open(), extents, form, element)
+    return gpu_arrays.DeviceArray.empty(place.accelerator(), extents, form, element)
 
 
 def array(
@@ -182,7 +182,7 @@ def array(
     if not place.is_host:
         kind = gpu_arrays.DeviceArray
         contents = source if isinstance(source, kind) else source._data
-        return kind.copy_of(contents, place._open(), source._dtype)
+        return kind.copy_of(contents, place.accelerator(), source._dtype)
     values = source._data if source.device.is_host else source.numpy()
     data = aligned_empty(values.shape, values.dtype.newbyteorder("="))
     data[...] = values

@@ -24,7 +24,7 @@ _count = ctypes.c_int64(0)
 def get_num_threads() -> int:
     """The number of threads that a parallel loop uses, the calling one included."""
     if not (count := _count.value):
-        count = _count.value = min(_requested_threads() or _available_cpus(), MAXIMUM_THREADS)
+        count = _count.value = min(_requested_threads() or available_cpus(), MAXIMUM_THREADS)
     return count
 
 
@@ -53,7 +53,7 @@ def _requested_threads() -> int | None:
     return None
 
 
-def _available_cpus() -> int:
+def available_cpus() -> int:
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min([cpus or 1, *cgroup_limits(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
 

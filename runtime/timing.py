@@ -75,7 +75,7 @@ class TimeEvaluator:
                 raise ArgumentError(f"{name} must be a number that is not negative, not {value!r}")
 
     def __call__(self, *arguments: Any) -> BenchmarkResult:
-        measure, finish = self.function._launcher.timer(arguments)
+        measure, finish = self.function.launcher.timer(arguments)
         prepare = self._preparation(arguments)
         measure(1)
         number, least = int(self.number), self.min_repeat_ms * 1e-3

@@ -21,7 +21,7 @@ from ..runtime.device_limits import device_for, resolve_target
 from ..runtime.disk_cache import cache_directory
 from ..runtime.machine import check_runs_here, host_machine
 from ..runtime.signature import Machine
-from ..runtime.threads import _available_cpus
+from ..runtime.threads import available_cpus
 from .checking import Case
 from .measuring import Job, Measurer, require_timing
 from .problem import Problem
@@ -68,8 +68,8 @@ def _survey(requested: str, machine: Machine, threads: int) -> _Survey:
         return _Survey(identity, str(error).partition("\n")[0])
     if host_machine().cpu != machine.cpu:
         return _Survey(identity, f"its CPU is {host_machine().cpu}, not {machine.cpu}")
-    if _available_cpus() < threads:
-        return _Survey(identity, f"it has {_available_cpus()} CPUs for {threads} threads")
+    if available_cpus() < threads:
+        return _Survey(identity, f"it has {available_cpus()} CPUs for {threads} threads")
     return _Survey(identity)
 
 

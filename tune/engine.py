@@ -19,7 +19,7 @@ from typing import Any, Protocol
 
 from ..ir.errors import Error, InternalError
 from ..ir.operation import ExternOp
-from ..runtime.threads import _available_cpus
+from ..runtime.threads import available_cpus
 from .checking import Case, Oracle, make_case, reference, widened
 from .cluster import ClusterLostError, ClusterRunner
 from .counting import count_work
@@ -130,7 +130,7 @@ class Engine:
         # Loaded before the fork, so that no worker has to.
         for name in ("..lower.lower_schedule", "..lower.pipeline", "..backends.cpu.compile"):
             importlib.import_module(name, __package__)
-        size = min(self.budget.builders or _available_cpus(), _MOST_BUILDERS)
+        size = min(self.budget.builders or available_cpus(), _MOST_BUILDERS)
         self._builders = Pool(self.space.build, size)
         self._runner: Runner = (
             LocalRunner(self.problem)

@@ -45,7 +45,7 @@ class Program:
 
     @staticmethod
     def of(kernel: Kernel) -> Program:
-        return Program(kernel.module, kernel._constants)
+        return Program(kernel.module, kernel.constant_arguments)
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def stopwatch(
     if program.order is not None:
         arguments = [arguments[position] for position in program.order]
     # Unlike time_evaluator, this makes no call to warm up, which a slow candidate does not deserve.
-    measure, finish = program.module.entry_func._launcher.timer(arguments)
+    measure, finish = program.module.entry_func.launcher.timer(arguments)
 
     def results() -> list[Any]:
         finish()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from ..driver.compile import _checked_inputs, _checked_outputs, _constant_values, compile_schedule
+from ..driver.compile import checked_inputs, checked_outputs, compile_schedule, constant_values
 from ..driver.complex_arrays import real_tensors
 from ..driver.constants import is_symbolic
 from ..driver.kernel import Kernel
@@ -114,8 +114,8 @@ def make_problem(
 ) -> Problem:
     """The problem that `compile` would be given, checked as `compile` checks it."""
     inputs, outputs = real_tensors(inputs), real_tensors(outputs)
-    values = _constant_values({} if constants is None else constants)
-    parameters, results = _checked_inputs(inputs, values), _checked_outputs(outputs)
+    values = constant_values({} if constants is None else constants)
+    parameters, results = checked_inputs(inputs, values), checked_outputs(outputs)
     if not isinstance(sizes, Mapping | None):
         raise ArgumentError(f"sizes is {sizes!r}", "map variables to numbers", user_location())
     named = {key.name if isinstance(key, Var) else key: x for key, x in (sizes or {}).items()}

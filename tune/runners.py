@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 from ..ir.errors import BoundsError, Error
-from ..runtime.gate import _runtime
+from ..runtime.gate import linked_runtime
 from ..runtime.nd import aligned_empty
 from ..runtime.threads import set_num_threads
 from .checking import Case, Oracle
@@ -51,7 +51,7 @@ class LocalRunner:
 
 
 def measuring_pool(measurer: Measurer) -> Pool:
-    _runtime()  # compiled here once, and not in each worker that replaces a lost one
+    linked_runtime()  # compiled here once, and not in each worker that replaces a lost one
     if measurer.device.is_host:
         return Pool(measurer)
     return Pool(measurer, fresh=True, setup=Measurer.open_device)

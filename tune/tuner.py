@@ -68,7 +68,7 @@ class Trial:
 class Tuning:
     """The results so far. `seconds` is the time of a call of the best kernel."""
 
-    _problem: Problem = field(repr=False)
+    problem: Problem = field(repr=False)
     records: Path
     search: str
     resumed: int
@@ -91,25 +91,25 @@ class Tuning:
 
     @cached_property
     def schedule(self) -> Schedule:
-        return replayed(self._problem.outputs, self._trace)
+        return replayed(self.problem.outputs, self._trace)
 
     @cached_property
     def kernel(self) -> Kernel:
         """The best schedule, compiled. With one output it returns an array, and else a tuple."""
-        return self._problem.compile(self.schedule)
+        return self.problem.compile(self.schedule)
 
     def plot(self, file: Place) -> None:
         """Draw each trial and the best so far, in the format that the file's suffix names."""
         from .plotting import plot
 
-        plot(self, self._problem.name, user_path(file))
+        plot(self, self.problem.name, user_path(file))
 
 
 class _Recorder:
     """Writes each result to the record file before anything else learns of it."""
 
     def __init__(self, result: Tuning, start: float, watch: Callable[[Tuning], None]):
-        problem = result._problem
+        problem = result.problem
         self.result, self.start, self.watch = result, start, watch
         self.key = key_of(problem.outputs, problem.constants, problem.target, problem.threads)
         self.unsaved: list[bytes] = []
@@ -120,7 +120,7 @@ class _Recorder:
             outcome.status,
             candidate.recipe,
             outcome.seconds and float(f"{outcome.seconds:.5g}"),
-            self.result._problem.name,
+            self.result.problem.name,
             round(time.time(), 4),
             dict(candidate.changes),
             beat,
@@ -144,7 +144,7 @@ class _Recorder:
         self.save()
         if outcome.status in _FAULTS:
             message = (
-                f"compiler fault: {result._problem.name} with the choices {changes} "
+                f"compiler fault: {result.problem.name} with the choices {changes} "
                 f"{_FAULTS[outcome.status]} and was not kept: {outcome.detail}"
             )
             warnings.warn(message, CompilerFaultWarning, stacklevel=2)

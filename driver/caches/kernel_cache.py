@@ -75,7 +75,7 @@ def cached_build(
     for key in () if is_watched() else keys:
         if (data := disk_cache.load(key)) is not None:
             try:
-                return module_from_bytes(data, lambda fmt: rebuilt()._generate(fmt))
+                return module_from_bytes(data, lambda fmt: rebuilt().generate_source(fmt))
             except Error:
                 break
     module = build(schedule)

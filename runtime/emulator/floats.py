@@ -53,7 +53,7 @@ def fused_multiply_add(dtype: Type) -> Callable[[Array, Array, Array], Array]:
     )
     parameters = tuple(ArrayParameter(each, dtype.name, ("n",), each == "d") for each in "abcd")
     signature = Signature("fused", "fused", parameters)
-    kernel = Module(compile_text(text, machine.triple), [signature], machine)._call
+    kernel = Module(compile_text(text, machine.triple), [signature], machine).entry_func
 
     def fused(a: Array, b: Array, c: Array) -> Array:
         result = np.empty(max(len(a), len(b), len(c)), dtype)

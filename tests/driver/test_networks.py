@@ -146,7 +146,7 @@ def test_constants_are_kept_once_and_are_not_the_callers():
     for array in values.values():
         array[...] = 0
     assert (kernel(np.ones((32, 64), "float32")) == 65).all()
-    assert sum(array.size for array in kernel._constants) < 2 * 64 * 64
+    assert sum(array.size for array in kernel.constant_arguments) < 2 * 64 * 64
 
 
 class Terminal(io.StringIO):

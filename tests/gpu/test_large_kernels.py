@@ -52,8 +52,8 @@ def test_large_buffers_are_in_scratch_of_a_bounded_size(
     if is_symbolic:
         for other in [(0, 5, 3), (1, 1, 3), (4, 1, 3)]:
             check(s, arguments, *rows_and_picks(other, 30), module=module)
-    sizes, allocate = [], device._open().allocate
-    monkeypatch.setattr(device._open(), "allocate", lambda n: sizes.append(n) or allocate(n))
+    sizes, allocate = [], device.accelerator().allocate
+    monkeypatch.setattr(device.accelerator(), "allocate", lambda n: sizes.append(n) or allocate(n))
     given = [*rows_and_picks((2, 5, 3), 30), whole_numbers(2, 5, 3, 2)]
     given = [tw.nd.array(each, device) for each in given]
     sizes.clear()

@@ -67,7 +67,7 @@ def test_a_client_takes_the_target_from_the_clusters_gpu(fault, tmp_path):
         with pytest.raises(tw.TargetError, match="its GPU is sm_90, which cannot run"):
             tw.tune(*scale(8), "cuda -arch=sm_120", records=tmp_path / "log", **options)
     assert [(x["target"], x["status"]) for x in trials_of(result.records)] == [("cuda sm_90", "ok")]
-    assert result._problem.target.multiprocessors == 132
+    assert result.problem.target.multiprocessors == 132
 
 
 def test_the_drivers_compiler_is_not_timed(monkeypatch):

@@ -107,13 +107,13 @@ class Task:
                 return schedule, arguments
         raise refuse(f"the template {self.name!r} must return a schedule and a list of tensors")
 
-    def _instantiate_valid(self, config: ConfigSpace) -> tuple[Schedule, list[Any]]:
+    def instantiate_valid(self, config: ConfigSpace) -> tuple[Schedule, list[Any]]:
         result = self.instantiate(config)
         if config.errors:
             raise InstantiationError("; ".join(map(str, config.errors)))
         return result
 
-    def _problem(self, arguments: Sequence[Any]) -> Problem:
+    def problem(self, arguments: Sequence[Any]) -> Problem:
         inputs, outputs = split_arguments(arguments)
         if not outputs:
             raise refuse(f"the template {self.name!r} lists no computed tensor")
@@ -129,7 +129,5 @@ def create(task_name: Any, args: Sequence[Any], target: Any, target_host: Any = 
     task = Task(getattr(task_name, "task_name", task_name), args, machine)
     task.target_host = machine.host
     _, arguments = task.instantiate(task.config_space)
-    task.flop = task.config_space.flop or float(
-        count_work(task._problem(arguments)).operations or 0
-    )
+    task.flop = task.config_space.flop or float(count_work(task.problem(arguments)).operations or 0)
     return task

@@ -50,7 +50,7 @@ class TemplateSpace:
         return self.at(random.randrange(self.knobs.range_length))
 
     def build(self, recipe: int) -> Program:
-        schedule, arguments = self.task._instantiate_valid(self.knobs.get(recipe))
+        schedule, arguments = self.task.instantiate_valid(self.knobs.get(recipe))
         inputs, outputs = split_arguments(arguments)
         places = {id(each): place for place, each in enumerate([*inputs, *outputs])}
         module = build(schedule, arguments, self.task.target, cache=False)

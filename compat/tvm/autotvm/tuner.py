@@ -104,7 +104,7 @@ class Tuner:
         if n_trial < 1 or not (first := self._search.propose(1, math.inf)):
             return
         baseline, arguments = self._space.definition()
-        problem = self.task._problem(arguments)
+        problem = self.task.problem(arguments)
         engine = Engine(problem, self._space, self._search, budget, reporter, strict=False)
         if engine.run(first, baseline) == INTERRUPTED:
             raise KeyboardInterrupt

@@ -156,7 +156,7 @@ def check(graph, seed, tuned=False):
             return None
 
         def interpreted(arguments, results):
-            interpret(finals[0], *arguments, *results, *kernel._constants)
+            interpret(finals[0], *arguments, *results, *kernel.constant_arguments)
 
         for number, sizes in enumerate(_sizes_to_try(graph, generator)):
             leaves = {
