@@ -18,6 +18,7 @@ from ..ir.operation import ComputeOp
 from ..ir.tensor import IterVar, Tensor
 from ..ir.traverse import post_order, substitute_all
 from ..schedule.packing import accesses
+from ..schedule.tensor_cores import factors_of
 from .context import Context
 from .footprint import Axes, Index, index_of
 from .instructions import Instructions, instructions_of, latency_of
@@ -95,6 +96,11 @@ class Body:
     is_output: bool
     is_scatter: bool
     in_scan: bool
+    commuting: Axes  # those of `ordered` whose updates may come in any order
+    conditioned: Axes  # those on which it depends whether a term counts
+    # If it sums in float32 the products of its two operands, their dtype before any widening.
+    factors: str | None
+    has_vector_dtypes: bool
 
     @property
     def points(self) -> int:
@@ -258,6 +264,14 @@ class _Describer:
                 totals[key] = totals[key].plus(cost) if key in totals else cost
         return [Work(*key, total) for key, total in totals.items()]
 
+    def factors(self) -> str | None:
+        op = self.view.stage.op
+        if len(self.operands) != 2 or not isinstance(op, ComputeOp):
+            return None
+        pair = factors_of(op.definition)
+        is_plain = pair is not None and all(isinstance(x, TensorLoad) for x in pair)
+        return str(pair[0].dtype) if pair and is_plain else None
+
     def joined(self) -> Axes:
         view, joined = self.view, 0
         tested = set() if self.epilogue is None else self._tested_by_epilogue(self.epilogue)
@@ -326,8 +340,18 @@ def node_of(context: Context, view: View, epilogue: View | None = None) -> Node:
         is_output=result.stage.is_output,
         is_scatter=view.is_scatter,
         in_scan=view.in_scan,
+        commuting=_mask(view.spatial, lambda axis: _commutes(view, axis)),
+        conditioned=view.linearizer.axes_of(definition.condition),
+        factors=describer.factors(),
+        has_vector_dtypes=any(x.tensor.dtype.lanes > 1 for x in describer.accesses)
+        or any(x.dtype.lanes > 1 for x in definition.values),
     )
     return Node(view, epilogue, body, [*describer.tensors, outputs[0]], list(describer.operands))
+
+
+def _commutes(view: View, axis: IterVar) -> bool:
+    is_single = len(view.definition.values) == 1
+    return axis.iter_type == IterVar.CommReduce and is_single and view.may_reassociate
 
 
 def _is_triangular(view: View) -> bool:

@@ -7,6 +7,7 @@ does is a matter of cost, which the caller supplies.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -191,10 +192,9 @@ class _Cutter:
             if not self._may_join(unit, group):
                 continue
             trial = self._with(group, unit)
-            kernel = trial.kernel
-            if not kernel.tiled and len(kernel.stepped) < len(kernel.members) - 1:
+            if (fused := self.price(trial.kernel)) == math.inf:
                 continue
-            alone, fused = self.price(self._with(None, unit).kernel), self.price(kernel)
+            alone = self.price(self._with(None, unit).kernel)
             is_near = fused <= (cycles + alone) * (1 + _TOLERATED_LOSS)
             if is_near:
                 group, cycles, apart = trial, fused, apart + alone

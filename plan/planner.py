@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -13,24 +13,17 @@ from ..graph.choices import Choices
 from ..graph.constants import constant_operations
 from ..graph.context import Context
 from ..graph.dataflow import epilogue_of, readers_of, views_of
-from ..graph.inlining import inline_stages
 from ..graph.kernels import Group, alone, cut_into_kernels
-from ..graph.layouts import choose_layouts
-from ..graph.states import update_states_in_place
 from ..graph.views import View
 from ..graph.winograd import use_winograd
-from ..ir.tensor import IterVar, Tensor
+from ..ir.tensor import Tensor
 from ..runtime.device_limits import resolve_target
 from ..runtime.threads import get_num_threads
 from ..schedule.schedule import Schedule, create_schedule
-from ..schedule.stage import Stage
-from .apply import apply_plan
+from .beam import Point
+from .cpu import CpuStrategy
 from .explain import explain_plan
-from .exploring import explored
-from .factoring import factor_for_threads
-from .kernels import best_plans, jobs_of, kernel_cycles, plan_price
-from .machine import Machine, machine_of
-from .search import ranked_starts
+from .strategy import Strategy, Views
 
 __all__ = ["auto_schedule"]
 
@@ -78,62 +71,34 @@ def plan_computation(
     if winograd:
         use_winograd(context)
         context.constants = constant_operations(schedule, constants)
-    machine, planning = machine_of(target, threads), Planning(schedule)
-    for group in reversed(_groups(context, machine)):
-        plan, cycles = next(iter(best_plans(machine, group.kernel).items()))
-        if choices is not None:
-            plan = explored(context, machine, group, plan)
-            cycles = plan_price(machine, group.kernel, plan).cycles
-        apply_plan(context, machine, group, plan)
+    return _plan(context, CpuStrategy(context))
+
+
+def _plan(context: Context, strategy: Strategy[Point]) -> Planning:
+    def cut(views: Views) -> list[Group]:
+        return cut_into_kernels(context, _nodes(context, strategy, views), strategy.cycles)
+
+    strategy.inline()
+    views = views_of(context)
+    if [view for view in views.values() if strategy.factor(view)]:
+        views = views_of(context)
+    planning = Planning(context.schedule)
+    for group in reversed(strategy.groups(views, cut)):
+        plan = strategy.best(group.kernel)
+        if context.choices is not None:
+            plan = strategy.explored(group, plan)
+        strategy.apply(group, plan)
         if group.nodes[0].result.stage.origin_op not in context.constants:
-            planning.cycles += cycles
-            planning.reasons.append(partial(explain_plan, machine, group, plan))
+            planning.cycles += strategy.price(group.kernel, plan).cycles
+            planning.reasons.append(partial(explain_plan, strategy, group, plan))
     return planning
 
 
-def _groups(context: Context, machine: Machine) -> list[Group]:
-    """The kernels, once the graph has been inlined, factored and laid out."""
-
-    def cut(views: Mapping[Stage, View]) -> list[Group]:
-        nodes = _nodes(context, machine, views)
-        return cut_into_kernels(context, nodes, partial(kernel_cycles, machine))
-
-    def prices(view: View) -> dict[IterVar, float]:
-        ((job, _),) = jobs_of(machine, alone(node_of(context, view).body), ())
-        return {
-            view.axes[nest.dimensions[nest.vector][-1]]: cycles
-            for nest, cycles in reversed(list(ranked_starts(job).items()))
-            if nest.vector is not None
-        }
-
-    update_states_in_place(context)
-    inline_stages(context)
-    views = views_of(context)
-    if [view for view in views.values() if factor_for_threads(context, view)]:
-        views = views_of(context)
-    # Layouts are chosen stage by stage, for tensors that are stored whole. Products that run
-    # together in the cache as they were written, like those of attention, are left so.
-    fusible = [
-        view
-        for view in views.values()
-        if view.is_contraction and not any(x.tensor.op in context.constants for x in view.reads)
-    ]
-    groups = cut(views) if fusible else []
-    fused = (
-        x.nodes for x in groups if len(x.nodes) > 1 and any(y.view.is_contraction for y in x.nodes)
-    )
-    kept = {view.stage for nodes in fused for node in nodes for view in (node.view, node.result)}
-    loose = {stage: view for stage, view in views.items() if stage not in kept}
-    if choose_layouts(context, loose, readers_of(context.schedule), prices):
-        return cut(views_of(context))
-    return groups or cut(views)
-
-
-def _nodes(context: Context, machine: Machine, views: Mapping[Stage, View]) -> list[Node]:
+def _nodes(context: Context, strategy: Strategy[Point], views: Views) -> list[Node]:
     """A reduction takes its elementwise reader as an epilogue, wherever that costs less."""
 
     def cycles(node: Node) -> float:
-        return kernel_cycles(machine, alone(node.body))
+        return strategy.cycles(alone(node.body))
 
     readers, nodes = readers_of(context.schedule), []
     epilogues: set[View] = set()

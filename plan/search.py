@@ -1,21 +1,18 @@
-"""The search for a job's best nest: a bounded beam from the starting points, through the moves."""
+"""The search for a job's best nest: its starting points and moves, given to the beam."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 
+from .beam import improved, leaders, ranked
 from .cost import LEAST_PARALLEL_CYCLES, nest_price
 from .frame import frame_of
 from .moves import layout_moves, may_stream, neighbours, use_threads
 from .plans import Job, Nest
 from .starts import starting_nests
 
-_BEAM_WIDTH = 2
-_ROUNDS = 4
-# A starting point that costs this much more than the best is not worth improving.
-_HOPELESS = 1.35
 # A nest this close to the peak of the arithmetic has too little left to gain.
 _NEAR_THE_PEAK = 1.16
 # The cost function is not exact, so a move must promise this much to be taken.
@@ -32,14 +29,13 @@ def _priced(job: Job, nests: Iterable[Nest]) -> dict[Nest, float]:
     return dict(sorted(((x, cycles_of(job, x)) for x in nests), key=lambda pair: pair[1]))
 
 
+def _bounded_cycles(job: Job, nest: Nest, limit: float) -> float:
+    return nest_price(job, nest, limit).cycles
+
+
 @lru_cache(maxsize=2048)
 def ranked_starts(job: Job) -> Mapping[Nest, float]:
-    """Cheapest first. The figure of a hopeless one is only a lower bound."""
-    prices, best = {}, math.inf
-    for nest in starting_nests(job):
-        prices[nest] = nest_price(job, nest, best * _HOPELESS).cycles
-        best = min(best, prices[nest])
-    return dict(sorted(prices.items(), key=lambda pair: pair[1]))
+    return ranked(starting_nests(job), partial(_bounded_cycles, job))
 
 
 def _least_cycles(job: Job) -> float:
@@ -51,19 +47,10 @@ def _least_cycles(job: Job) -> float:
 
 
 def _improved(job: Job, nest: Nest) -> Nest:
-    """Take each move that gains, until none does."""
-    moves = list(layout_moves(frame_of(job, nest.dimensions)).values())
-    price, seen, idle = nest_price(job, nest), {nest}, 0
-    for move in moves * _ROUNDS:
-        if idle == len(moves) or price.cycles < _least_cycles(job) * _NEAR_THE_PEAK:
-            break
-        idle += 1
-        for moved in [x for x in neighbours(job, nest, move) if x not in seen]:
-            seen.add(moved)
-            limit = price.cycles / _LEAST_GAIN
-            if (other := nest_price(job, moved, limit)).cycles < limit:
-                nest, price, idle = moved, other, 0
-    return nest
+    moves = layout_moves(frame_of(job, nest.dimensions)).values()
+    own = [partial(neighbours, job, move=move) for move in moves]
+    good_enough = _least_cycles(job) * _NEAR_THE_PEAK
+    return improved(nest, own, partial(_bounded_cycles, job), _LEAST_GAIN, good_enough)
 
 
 def finished(job: Job, nest: Nest) -> Nest:
@@ -92,9 +79,5 @@ def first_nest(job: Job) -> Nest:
 @lru_cache(maxsize=2048)
 def best_nests(job: Job) -> Mapping[Nest, float]:
     """The best nest from each of the leading starting points, cheapest first."""
-    starts = ranked_starts(job)
-    leaders: dict[tuple[int, ...], Nest] = {}
-    for nest, cycles in starts.items():
-        if len(leaders) < _BEAM_WIDTH and cycles <= _HOPELESS * min(starts.values()):
-            leaders.setdefault(() if nest.vector is None else nest.dimensions[nest.vector], nest)
-    return _priced(job, (finished(job, _improved(job, nest)) for nest in leaders.values()))
+    starts = leaders(ranked_starts(job), lambda x: x.vector is None or x.dimensions[x.vector])
+    return _priced(job, (finished(job, _improved(job, nest)) for nest in starts))
