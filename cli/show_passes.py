@@ -30,7 +30,7 @@ def watch(build: Callable[[], object], after: Sequence[str], verify: bool) -> di
             remedy = f"did you mean {close[0]}?" if close else "--passes lists them"
             raise ArgumentError(f"there is no pass {name!r}", remedy)
     return {
-        "passes": [run.name for run in runs],
+        "passes": [run.name for run in runs if not run.function.is_internal],
         "after": list(_dumps(runs, after)),
         "time": seconds | {_REST: max(total - sum(seconds.values()), 0.0)},
         "verified": verify,
@@ -38,13 +38,13 @@ def watch(build: Callable[[], object], after: Sequence[str], verify: bool) -> di
 
 
 def _dumps(runs: Sequence[PassRun], after: Sequence[str]) -> Iterator[dict[str, str]]:
-    previous = None
+    previous: dict[tuple[str, bool], str] = {}
     for run in runs:
         if run.name in after or _EVERY_PASS in after:
-            text = run.function.script()
-            if run.name in after or text != previous:
+            text, owner = run.function.script(), (run.function.name, run.function.is_internal)
+            if run.name in after or text != previous.get(owner):
                 yield {"pass": run.name, "loops": text}
-            previous = text
+            previous[owner] = text
 
 
 def as_texts(facts: Mapping[str, Any]) -> Iterator[str]:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from ..ir.buffer import Buffer
 from ..ir.errors import ArgumentError, user_location
 from ..ir.expr import Var
+from ..ir.fingerprint import Fingerprints
 from ..ir.operation import topological_order
 from ..ir.requirements import requirements_of
 from ..ir.statement import Function
@@ -26,6 +27,7 @@ from ..runtime.module import Module
 from ..schedule.schedule import Schedule
 from .caches.kernel_cache import cached_build
 from .hooks import profilers
+from .garbage import fewer_collections
 from .progress import begin_phase
 
 if TYPE_CHECKING:
@@ -246,9 +248,14 @@ def build_schedule(
     check_bounds: bool = True,
     cache: bool = True,
     supplied: Sequence[Tensor] | None = None,
+    computation: Fingerprints | None = None,
 ) -> Module:
-    """`build`, on arguments that are checked already. `lower_schedule` explains `supplied`."""
+    """`build`, on arguments that are checked already. `lower_schedule` explains `supplied`.
 
+    Builds of the same outputs share the work on their cache keys through `computation`.
+    """
+
+    @fewer_collections()
     def compile_schedule(copy: Schedule, probes: Probes | None = None) -> Module:
         # A replayed schedule has caches of its own in place of any that were arguments.
         own = [_counterpart(each, schedule, copy) for each in arguments]
@@ -267,7 +274,9 @@ def build_schedule(
 
     if cache:
         options = [arguments, stretched, name, bool(check_bounds), supplied]
-        module = cached_build(schedule, options, target, compile_schedule, as_built)
+        if computation is None or computation.outputs != schedule.outputs:
+            computation = Fingerprints(schedule.outputs)
+        module = cached_build(schedule, computation, options, target, compile_schedule, as_built)
     else:
         module = compile_schedule(schedule)
     if not target.is_gpu:

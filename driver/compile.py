@@ -10,6 +10,7 @@ from typing import Any
 from .. import te
 from ..ir.errors import ArgumentError, user_location
 from ..ir.expr import Var
+from ..ir.fingerprint import Fingerprints
 from ..ir.operation import PlaceholderOp
 from ..ir.target import Target
 from ..ir.tensor import Tensor
@@ -23,6 +24,7 @@ from .caches.kernel_cache import cached_schedule
 from .complex_arrays import ComplexKernel, has_complex, real_constants, real_tensors
 from .constants import constant_frontier, constant_value, in_one_block, is_symbolic
 from .device_kernel import DeviceKernel
+from .garbage import fewer_collections
 from .kernel import Kernel
 from .progress import begin_phase, compiling
 from .tuned.recorded import build_recorded
@@ -61,10 +63,13 @@ def compile(
     values = constant_values({} if constants is None else constants)
     parameters = checked_inputs(real_tensors(inputs), values)
     results = checked_outputs(real_tensors(outputs))
+    computation = Fingerprints(list(dict.fromkeys(tensor.op for tensor in results)))
 
     def build(chosen: Schedule) -> Kernel:
         several = not isinstance(outputs, Tensor)
-        real = compile_schedule(chosen, parameters, results, values, machine, several, check_bounds)
+        real = compile_schedule(
+            chosen, parameters, results, values, machine, several, check_bounds, True, computation
+        )
         return ComplexKernel(real, inputs, outputs) if has_complex(inputs, outputs) else real
 
     def plan() -> Schedule:
@@ -72,12 +77,12 @@ def compile(
 
     if not isinstance(schedule, Schedule | None):
         raise _refuse(f"schedule is {schedule!r}", "give one from te.create_schedule")
-    with compiling(results[0].name):
+    with compiling(results[0].name), fewer_collections():
         if schedule is not None:
             return build(schedule)
         kernel = build_recorded(results, values, machine, records, build, winograd)
         options = [list(values), get_num_threads(), bool(winograd)]
-        return kernel or build(cached_schedule(results, options, machine, plan))
+        return kernel or build(cached_schedule(computation, options, machine, plan))
 
 
 def compile_schedule(
@@ -89,6 +94,7 @@ def compile_schedule(
     returns_tuple: bool = True,
     check_bounds: bool = True,
     cache: bool = True,
+    computation: Fingerprints | None = None,
 ) -> Kernel:
     """`compile`, on arguments that are checked already."""
     symbolic = {each: value for each, value in constants.items() if is_symbolic(each)}
@@ -103,6 +109,7 @@ def compile_schedule(
         check_bounds=check_bounds,
         cache=cache,
         supplied=computed or None,
+        computation=computation,
     )
     # Only what the kernel itself reads is kept: a weight that is packed is not copied as well.
     stored: Any = module.signatures[0].parameters[len(parameters) + len(results) :]
@@ -115,11 +122,11 @@ def compile_schedule(
         begin_phase("computing constants")
         arguments = [*static, *computed]
         precompute = build_schedule(
-            schedule, arguments, machine, "precompute", (), check_bounds, cache, supplied=[]
+            schedule, arguments, machine, "precompute", (), check_bounds, cache, [], computation
         )
         precompute(*static.values(), *(kept[tensor] for tensor in computed))
         if sum(array.nbytes for array in kept.values()) >= _LARGE_CONSTANT_BYTES:
-            gc.collect()
+            gc.collect(1)  # the oldest generation holds little from this compile
             return_free_memory()
     kind = DeviceKernel if machine.is_gpu else Kernel
     fixed = {each: kept.get(each, symbolic.get(each)) for each in (*frontier, *symbolic)}

@@ -76,6 +76,7 @@ def define(
         start, extent = to_index(axis.range.min, axes), to_index(axis.range.extent, axes)
         return Dimension(axis, axis.var.index, start, extent)
 
+    dimensions = {axis: dimension(axis) for axis in dict.fromkeys((*elements, *domain))}
     condition, *rest = normalize([condition, *values, *initial], axes, (), keeps_slopes)
     if reducer is not None:
         reducer = replace(
@@ -84,8 +85,8 @@ def define(
             identity_element=tuple(normalize(reducer.identity_element, ())),
         )
     return Definition(
-        elements=tuple(map(dimension, elements)),
-        domain=tuple(map(dimension, domain)),
+        elements=tuple(dimensions[axis] for axis in elements),
+        domain=tuple(dimensions[axis] for axis in domain),
         write_index=tuple(to_index(index, axes) for index in write_index),
         values=tuple(rest[: len(values)]),
         condition=condition,

@@ -48,6 +48,7 @@ class _Describer:
         self.with_names, self.version = with_names, version
         self.numbers: dict[int, int] = {}
         self.entries: list[Any] = []
+        self.names: list[str] = []  # of variables, operations and buffers
 
     def enter(self, value: object, entry: Any) -> None:
         self.numbers[id(value)] = len(self.entries)
@@ -97,8 +98,10 @@ class _Describer:
         operands = [self.numbers[id(operand)] for operand in node.operands]
         name = getattr(node, "name", None) if self.with_names or type(node) is not Var else None
         entry = [type(node).__name__, node.dtype, name, operands, self._fields(node)]
-        if type(node) is Var and node.index is not node:
-            entry.append(self.describe(node.index))  # statements may use only the `index` form
+        if type(node) is Var:
+            self.names.append(node.name)
+            if node.index is not node:
+                entry.append(self.describe(node.index))  # statements may use only the `index` form
         return entry
 
     def _object(self, value: Any) -> Any:
@@ -107,8 +110,9 @@ class _Describer:
             fields = [results, self._fields(value)]
         else:
             fields = self._fields(value)
-        named = self.with_names and isinstance(value, Operation | Buffer)
-        return [type(value).__name__, value.name if named else None, fields]
+        if named := isinstance(value, Operation | Buffer):
+            self.names.append(value.name)
+        return [type(value).__name__, value.name if named and self.with_names else None, fields]
 
 
 def fingerprint(
@@ -136,4 +140,30 @@ def fingerprint(
     )
     parts = [order, outputs, extra, *([stated_by(order)] if version > 1 else [])]
     described = describer.describe(parts)
-    return hashlib.sha256(ascii([describer.entries, described]).encode()).hexdigest()
+    return _digest([describer.entries, described])
+
+
+class Fingerprints:
+    """Digests of one computation with several extras. The computation is described only once."""
+
+    def __init__(self, outputs: Sequence[Operation]):
+        self.outputs = list(outputs)
+
+    @functools.cached_property
+    def _described(self) -> tuple[_Describer, str]:
+        describer, order = _Describer(False, VERSION), topological_order(self.outputs)
+        described = describer.describe([order, self.outputs, stated_by(order)])
+        return describer, _digest([describer.entries, described])
+
+    def digest(self, extra: Any, with_names: bool) -> str:
+        """It covers what `fingerprint` does, but has another value."""
+        whole, structure = self._described
+        describer = _Describer(False, VERSION)
+        describer.numbers, describer.entries = dict(whole.numbers), [None] * len(whole.entries)
+        described = describer.describe(extra)
+        names = [whole.names, describer.names] if with_names else None
+        return _digest([structure, describer.entries[len(whole.entries) :], described, names])
+
+
+def _digest(description: Any) -> str:
+    return hashlib.sha256(ascii(description).encode()).hexdigest()

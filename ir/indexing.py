@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from .dtype import INDEX
+from .dtype import INDEX, INT32
 from .expr import (
     Address,
     Apply,
@@ -31,6 +31,7 @@ from .statement import Bind, Block, For, Prefetch, Statement, Store, walk
 from .traverse import post_order, rebuild, rewrite, substitute
 
 _ARITHMETIC = {"add", "sub", "mul", "neg", "abs", "floordiv", "floormod", "truncdiv", "truncmod"}
+_EXPANDED = frozenset((Let, Stated))
 _CHOICES = ("select", "if_then_else")
 # With a constant on the right, these are arithmetic by a power of two.
 _BIT_OPERATORS = {"shl": "mul", "shr": "floordiv", "and": "floormod"}
@@ -50,9 +51,13 @@ class _Normalizer:
         self.roots: list[Expr] = []
 
     def visit(self, roots: Sequence[Expr]) -> list[Expr]:
-        roots = [rewrite(root, self.expand) for root in roots]
+        roots = list(roots)
+        nodes = post_order(roots, lambda node: id(node) not in self.values)
+        if not _EXPANDED.isdisjoint(map(type, nodes)):
+            roots = [rewrite(root, self.expand) for root in roots]
+            nodes = post_order(roots, lambda node: id(node) not in self.values)
         self.roots += roots  # keeps the ids in the tables valid
-        for node in post_order(roots, lambda node: id(node) not in self.values):
+        for node in nodes:
             if id(node) not in self.values:
                 self.values[id(node)] = self._value(node)
                 if node.dtype.is_integer and node.dtype.lanes == 1:
@@ -161,6 +166,8 @@ def to_index(expr: Expr, axes: Collection[Var] = (), data: Collection[Var] = ())
     """A front-end integer, such as an extent, as an `index`."""
     if isinstance(expr, IntConst) and abs(expr.value) <= INDEX_LIMIT:
         return index_constant(int(expr.value))
+    if type(expr) is Var and expr.dtype is INT32 and expr not in data:
+        return expr.index
     normalizer = _Normalizer(axes, data)
     return normalizer.index(normalizer.visit([expr])[0])
 

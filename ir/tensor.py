@@ -73,6 +73,14 @@ class IterVar(Operand):
     def same_as(self, other: object) -> bool:
         return self is other
 
+    def __eq__(self, other: object) -> Any:
+        # Primitives search lists of axes all the time, so this case is taken first.
+        if type(other) is IterVar:
+            return AxisComparison("eq", self, other)
+        return self._operate("eq", self, other)
+
+    __hash__ = object.__hash__
+
     def _operate(self, name: str, *operands: Any) -> Any:
         if name in ("eq", "ne") and all(isinstance(each, IterVar) for each in operands):
             return AxisComparison(name, *operands)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ..ir.arith.affine import constant_difference
+from ..ir.arith.affine import affine, constant_difference
 from ..ir.arith.injectivity import determined_variables
 from ..ir.buffer import Buffer
 from ..ir.expr import Address, Expr, Load
@@ -39,6 +39,10 @@ def _top_level(statement: Statement) -> Iterator[Statement]:
 def _same(left: Sequence[Expr], right: Sequence[Expr]) -> bool:
     pairs = zip(left, right, strict=False)
     return len(left) == len(right) and all(constant_difference(*pair) == 0 for pair in pairs)
+
+
+def _fixed_part(buffer: Buffer) -> object:
+    return buffer.dtype, *(None if x.variables else affine(x).constant for x in buffer.shape)
 
 
 def _loops(scope: Scope) -> list[Scope]:
@@ -86,15 +90,17 @@ def _read_just_in_time(root: Statement, output: Buffer, inputs: set[Buffer]) -> 
 def find_in_place(function: Function) -> frozenset[tuple[int, int]]:
     """Positions (input, output) of the parameters that may be one array."""
     buffers = {at: each for at, each in enumerate(function.parameters) if isinstance(each, Buffer)}
+    inputs_like: dict[object, list[int]] = {}
+    for source, buffer in buffers.items():
+        if buffer not in function.outputs:
+            inputs_like.setdefault(_fixed_part(buffer), []).append(source)
     candidates: dict[int, list[int]] = {}
     for target, output in buffers.items():
-        for source, buffer in buffers.items() if output in function.outputs else ():
-            is_alike = buffer.dtype is output.dtype and _same(buffer.shape, output.shape)
-            if (
-                is_alike
-                and buffer not in function.outputs
-                and _same(buffer.strides, output.strides)
-            ):
+        for source in (
+            inputs_like.get(_fixed_part(output), ()) if output in function.outputs else ()
+        ):
+            buffer = buffers[source]
+            if _same(buffer.shape, output.shape) and _same(buffer.strides, output.strides):
                 candidates.setdefault(target, []).append(source)
     if not candidates:
         return frozenset()

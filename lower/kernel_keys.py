@@ -9,20 +9,23 @@ wrongly. A key is valid only while the schedule lives.
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping, Sequence, Set
+from operator import attrgetter
 from typing import Any
 
 from ..ir.buffer import Buffer
 from ..ir.errors import Location
 from ..ir.expr import Apply, Const, Expr, Var
-from ..ir.fields import key_fields
+from ..ir.fields import class_fields, key_fields
 from ..ir.operation import Operation, PlaceholderOp
 from ..ir.stated import Stated
-from ..ir.tensor import Tensor
+from ..ir.tensor import IterVar, Tensor
 from ..ir.traverse import post_order
 from ..schedule.frozen import FrozenStage
 
 _PACKAGE = f"{__name__.partition('.')[0]}."
 _PLAIN = frozenset((type(None), bool, int, str))
+_NAMED = (Operation, Buffer)
+_variable_fields = attrgetter(*(name for name in class_fields(Var) if name != "name"))
 
 
 class _Describer:
@@ -46,12 +49,16 @@ class _Describer:
         if kind is list or kind is tuple:
             return (list, *map(self.describe, value))
         if isinstance(value, Expr):
+            if not value.operands:
+                return self._enter(value, self._node(value))
             for node in post_order([value], lambda node: id(node) not in self.numbers):
                 if id(node) not in self.numbers:
                     self._enter(node, self._node(node))
             return self.numbers[id(value)]
         if kind is Location:
             return None
+        if kind is IterVar:  # the commonest of the objects below
+            return self._enter(value, self.contents(value))
         if isinstance(value, str | float):
             return (kind.__name__, repr(value))  # tells -0.0 from 0.0, and finds NaN
         if isinstance(value, tuple):
@@ -71,7 +78,7 @@ class _Describer:
 
     def contents(self, value: Any) -> Hashable:
         names = key_fields(value)
-        if isinstance(value, Var | Operation | Buffer):
+        if isinstance(value, _NAMED):
             names = tuple(name for name in names if name != "name")
         fields = [getattr(value, name) for name in names]
         if isinstance(value, Operation):
@@ -89,7 +96,8 @@ class _Describer:
             return self.contents(node)
         if node in self.shared:
             return (id, id(node))
-        return (self.contents(node), None if node.index is node else self.describe(node.index))
+        twin = None if node.index is node else self.describe(node.index)
+        return (Var, *_variable_fields(node), twin)
 
     def _tensor(self, tensor: Tensor) -> Hashable:
         if (op := self.numbers.get(id(tensor.op))) is not None:

@@ -27,9 +27,10 @@ from .split_schedule import KernelStages
 from .stages.spans import whole_span
 from .stages.storage import Storage
 
-# A program of so many distinct kernels is lowered whole, and LLVM may optimise across them. The
-# backend makes each nest of a longer one a function in any case.
-MOST_KERNELS_LOWERED_WHOLE = 6
+# So many kernels are lowered as one function if they all differ: a function for each would cost
+# half a millisecond, and hide the ranges of their results from their readers. Past this, the steps
+# that take more than linear time in the size of a function would cost more.
+MOST_KERNELS_LOWERED_WHOLE = 256
 
 
 @dataclass(eq=False)

@@ -55,7 +55,7 @@ def lower_schedule(
 
     With `supplied`, only a part of the schedule is lowered: what the arguments need, given that
     those among them are computed already. `probes` gives statements to run before some nodes.
-    With `in_kernels`, a long or repetitive schedule becomes calls of its distinct kernels.
+    With `in_kernels`, a repetitive or very long schedule becomes calls of its distinct kernels.
     """
     tensors = [each for each in arguments if isinstance(each, Tensor)]
     scalars = [each for each in arguments if isinstance(each, Var)]

@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from ..ir.errors import InternalError
-from ..ir.statement import Function, map_called
+from ..ir.statement import Function, called_functions, map_called
 
 # A plain function, or a `functools.partial` of one. Its name is the pass's name.
 Pass = Callable[[Function], Function]
@@ -60,8 +60,17 @@ def name_of(run: Pass) -> str:
 
 
 def report(name: str, function: Function, since: float) -> None:
-    """Tell the watchers of a step that began when `time.thread_time` was `since`."""
-    run = PassRun(name, function, time.thread_time() - since)
+    """Tell the watchers of a step that made `function` and those that it calls.
+
+    It began when `time.thread_time` was `since`.
+    """
+    seconds = time.thread_time() - since
+    for called in called_functions(function.body) if is_watched() else ():
+        _notify(PassRun(name, called, 0.0))
+    _notify(PassRun(name, function, seconds))
+
+
+def _notify(run: PassRun) -> None:
     for watcher in _watchers.get():
         if watcher.callback is not None:
             watcher.callback(run)
@@ -81,7 +90,7 @@ def run_passes(passes: Sequence[Pass], function: Function, verifiable: bool = Tr
             continue
         before, start = function, time.thread_time()
         function = run(function)
-        report(name_of(run), function, start)
+        _notify(PassRun(name_of(run), function, time.thread_time() - start))
         if verifies and function is not before:
             _verify_after(run, function)
     return function

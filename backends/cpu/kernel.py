@@ -63,6 +63,10 @@ _MOST_NESTS_IN_A_LOOP = 48
 _SHORT_LOOP = 16
 # The time that LLVM's vectorizer takes grows with the square of a loop's nodes.
 _LARGEST_VECTORIZED_BY_LLVM = 1000
+# Optimising a list of calls takes LLVM about a millisecond for each, and saves a few instructions.
+# It is left out for so many calls, if they take so many steps on average.
+_FEWEST_UNOPTIMIZED_CALLS = 32
+_STEPS_THAT_HIDE_A_CALL = 1 << 13
 
 
 def _fills_registers(loop: For, target: Target) -> bool:
@@ -101,6 +105,16 @@ class _Kernel:
             assert isinstance(first, Buffer) and isinstance(second, Buffer)
             self.aliases[first].add(second)
             self.aliases[second].add(first)
+
+    def attributes(self, body: Statement) -> str:
+        """Those of a function that runs `body`, and that is never inlined."""
+        nests = self.usages[body].nests
+        is_list = (
+            nests >= _FEWEST_UNOPTIMIZED_CALLS
+            and self.work[body] >= nests * _STEPS_THAT_HIDE_A_CALL
+            and nests == sum(isinstance(each, Invoke) for each in walk(body))
+        )
+        return f"noinline {'optnone ' * is_list}{ATTRIBUTES}"
 
     def pointer_type(self, buffer: Buffer, others: Mapping[Buffer, None]) -> str:
         if buffer not in self.arrays:
@@ -318,14 +332,18 @@ class _Frame(Emitter):
             parameters.append(f"{value_type(var.dtype)} %variable{position}")
             arguments.append((value_type(var.dtype), value))
         emit(frame)
-        return frame.finish(stem, [*parameters, *more], arguments)
+        return frame.finish(stem, statement, [*parameters, *more], arguments)
 
     def finish(
-        self, stem: str, parameters: Sequence[str], arguments: list[tuple[str, str]]
+        self,
+        stem: str,
+        body: Statement,
+        parameters: Sequence[str],
+        arguments: list[tuple[str, str]],
     ) -> _Outlined:
         self.builder.do("ret i32 0")
         self.context.finish()
-        text = f"({', '.join(parameters)}) noinline {ATTRIBUTES} {self.builder.text()}"
+        text = f"({', '.join(parameters)}) {self.kernel.attributes(body)} {self.builder.text()}"
         name = self.kernel.module.function(stem, "i32", text)
         return _Outlined(name, arguments, self.context.may_fail)
 
@@ -385,7 +403,7 @@ def _internal_function(kernel: _Kernel) -> _Outlined:
     frame.written = kernel.usages[function.body].written
     frame.statement(function.body)
     frame.fence()
-    return frame.finish("kernel", parameters, arguments)
+    return frame.finish("kernel", function.body, parameters, arguments)
 
 
 def _unpack(entry: _Frame, parameters: Sequence[Buffer | Var]) -> None:

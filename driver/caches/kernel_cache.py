@@ -12,14 +12,14 @@ from functools import cache
 from typing import Any
 
 from ...ir.errors import Error, ScheduleError
-from ...ir.fingerprint import fingerprint
+from ...ir.fingerprint import Fingerprints
+from ...ir.operation import topological_order
 from ...ir.target import Target
-from ...ir.tensor import Tensor
 from ...lower.passes import is_watched
 from ...runtime import disk_cache
 from ...runtime.module import Module
 from ...runtime.serialize import module_from_bytes, module_to_bytes
-from ...schedule.schedule import Schedule, create_schedule
+from ...schedule.schedule import Schedule
 
 # A smaller computation is scheduled in about the time that looking it up would take.
 _FEWEST_CACHED_STAGES = 16
@@ -46,7 +46,9 @@ def _compiler_version() -> str:
     return hashlib.sha256(repr([version, llvmlite.__version__, files]).encode()).hexdigest()
 
 
-def _keys(schedule: Schedule, options: Sequence[Any], target: Target) -> list[str]:
+def _keys(
+    schedule: Schedule, computation: Fingerprints, options: Sequence[Any], target: Target
+) -> list[str]:
     """A key for kernels whose messages quote no source line, and one for those that may."""
     try:
         trace, version = schedule.trace(), _compiler_version()
@@ -54,13 +56,14 @@ def _keys(schedule: Schedule, options: Sequence[Any], target: Target) -> list[st
         return []
     imports = [stage.imports for stage in schedule.stages]
     extra = [options, repr(trace), imports, target, version]
-    key = fingerprint(schedule.outputs, extra, with_names=True)
+    key = computation.digest(extra, with_names=True)
     lines = ascii([stage.origin_op.location for stage in schedule.stages])
     return [key, hashlib.sha256((key + lines).encode()).hexdigest()]
 
 
 def cached_build(
     schedule: Schedule,
+    computation: Fingerprints,
     options: Sequence[Any],
     target: Target,
     build: Callable[[Schedule], Module],
@@ -71,7 +74,7 @@ def cached_build(
     The cache holds no source code, so a `copy` of the schedule is built if that is asked for.
     """
     rebuilt = cache(lambda: build(copy()))
-    keys = _keys(schedule, options, target)
+    keys = _keys(schedule, computation, options, target)
     for key in () if is_watched() else keys:
         if (data := disk_cache.load(key)) is not None:
             try:
@@ -87,19 +90,19 @@ def cached_build(
 
 
 def cached_schedule(
-    outputs: Sequence[Tensor], options: Sequence[Any], target: Target, plan: Callable[[], Schedule]
+    computation: Fingerprints, options: Sequence[Any], target: Target, plan: Callable[[], Schedule]
 ) -> Schedule:
     """`plan()`, or a replay of what it gave in any process for the same program and `options`."""
-    schedule = create_schedule(list(outputs))
-    if len(schedule.stages) < _FEWEST_CACHED_STAGES:
+    if len(topological_order(computation.outputs)) < _FEWEST_CACHED_STAGES:
         return plan()
     try:
         extra = ["schedule", options, target, _compiler_version()]
     except OSError:
         return plan()
-    key = fingerprint(schedule.outputs, extra, with_names=False)
+    key = computation.digest(extra, with_names=False)
     if (data := disk_cache.load(key)) is not None:
         with contextlib.suppress(ValueError, Error):
+            schedule = Schedule(computation.outputs)
             schedule.replay(json.loads(data))
             return schedule
     schedule = plan()

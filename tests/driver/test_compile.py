@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -116,3 +118,11 @@ def test_jit_functions_compose_and_return_tuples():
 def test_a_lone_number_does_not_decide_the_kind_of_the_result():
     result = topi.multiply(np.array(2, "float32"), tw.nd.array(numbers(3)))
     assert_array_equal(result.numpy(), 2 * numbers(3))
+
+
+def test_a_compile_restores_the_collectors_threshold():
+    before, x = gc.get_threshold(), te.placeholder((3,))
+    tw.compile([x], x + 1)
+    with pytest.raises(tw.ArgumentError):
+        tw.compile([], x + 2)
+    assert gc.get_threshold() == before

@@ -12,7 +12,7 @@ from support.evaluation import ints
 from support.schedules import Blur
 from tilewright import te, tir
 from tilewright.driver.caches import kernel_cache
-from tilewright.ir.fingerprint import fingerprint
+from tilewright.ir.fingerprint import Fingerprints, fingerprint
 from tilewright.ir.target import as_target
 
 
@@ -117,7 +117,9 @@ def program(shape=(8,), dtype="float32", body=None, factor=2, swap=False, **opti
     s = te.create_schedule(C.op)
     s[C].split(C.op.axis[0], factor, tail=options.get("tail", "auto"))
     target = as_target(options.get("target"))
-    return kernel_cache._keys(s, [[B, A, C] if swap else [A, B, C]], target)[0]
+    return kernel_cache._keys(
+        s, Fingerprints(s.outputs), [[B, A, C] if swap else [A, B, C]], target
+    )[0]
 
 
 def reduction(reducer=te.sum, begin=0, **options):

@@ -27,7 +27,7 @@ OTHER_PROCESSORS = (
 
 
 def kernels_apart(always=True):
-    """Makes builds lower each kernel alone, as they do unasked only for long schedules."""
+    """Makes builds lower each kernel alone, as they do unasked only if some are equal."""
     most = 0 if always else lower_kernels.MOST_KERNELS_LOWERED_WHOLE
     return mock.patch.object(lower_kernels, "MOST_KERNELS_LOWERED_WHOLE", most)
 
