@@ -26,8 +26,8 @@ from ..runtime.device_limits import resolve_target
 from ..runtime.module import Module
 from ..schedule.schedule import Schedule
 from .caches.kernel_cache import cached_build
-from .hooks import profilers
 from .garbage import fewer_collections
+from .hooks import profilers
 from .progress import begin_phase
 
 if TYPE_CHECKING:

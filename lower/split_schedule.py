@@ -97,8 +97,8 @@ class _Splitter:
         self.schedule, self.stages, self.wanted, self.inputs = schedule, stages, wanted, inputs
         self.live = _needed(schedule, wanted, inputs)
         opaque = [x for x in self.live if not isinstance(x.op, ComputeOp | ScatterOp)]
-        scans = [x.op for x in opaque if isinstance(x.op, ScanOp)]
-        self.states = {state for op in scans for state in op.state_placeholder}
+        scans = {x.op: x for x in opaque if isinstance(x.op, ScanOp)}
+        self.states = {state: scans[op] for op in scans for state in op.state_placeholder}
         # These are computed straight into a scan's storage, or one row at a time.
         self.in_scans = {schedule.stage_map[x.op] for op in scans for x in op.input_tensors}
         in_memory = {producer for stage in opaque for producer in _producers(stage, schedule)}
@@ -110,6 +110,8 @@ class _Splitter:
             if stage in self.live
             if stage not in self.inlined or any(x in wanted for x in stage.origin_op.outputs)
         }
+        self.expansions = {stage: self._expansion(stage) for stage in self.leaders}
+        self.makers = {x: stage for stage in self.leaders for x in stage.origin_op.outputs}
 
     def _leader(self, stage: FrozenStage) -> FrozenStage:
         while (leader := self.leaders[stage]) is not stage:
@@ -133,60 +135,68 @@ class _Splitter:
                     members.append(producer)
         return members, reads
 
-    def split(self) -> list[KernelStages] | None:
-        expansions = {stage: self._expansion(stage) for stage in self.leaders}
-        makers = {tensor: stage for stage in self.leaders for tensor in stage.origin_op.outputs}
+    def _join_what_shares_storage(self) -> None:
         in_steps: set[FrozenStage | None] = set()
-        for stage, (_, reads) in expansions.items():
+        for stage, (_, reads) in self.expansions.items():
             for other in _linked(stage):
                 self._join(stage, None if other is None else self.schedule.stage_map[other])
             for tensor in reads:
-                maker = makers.get(tensor)
+                maker = self.makers.get(tensor)
                 is_in_step = tensor in self.states or maker in in_steps
                 if is_in_step and not isinstance(stage.op, ScanOp):
                     in_steps.add(stage)
-                if maker is None:
-                    if not (is_in_step or tensor in self.inputs):
-                        return None
-                elif is_in_step or maker in self.in_scans or not _is_stored_whole(maker):
-                    self._join(stage, maker)
+                if is_in_step or maker in self.in_scans or (maker and not _is_stored_whole(maker)):
+                    self._join(stage, maker or self.states[tensor])
 
-        # A kernel runs where its last stage would.
+    def _owners(self) -> tuple[list[KernelStages], dict[FrozenStage, KernelStages]]:
+        """Empty kernels in running order, and the one that each stage belongs to.
+
+        Groups that need each other become one kernel, as when a stage stands between two readers
+        of a scan. They are the strongly connected components, found by Kosaraju's two searches.
+        """
+        # A group runs where its last stage would.
+        last_first = dict.fromkeys(map(self._leader, reversed(self.leaders.keys())))
+        producers: dict[FrozenStage, list[FrozenStage]] = {
+            group: [] for group in reversed(last_first)
+        }
+        readers: dict[FrozenStage, list[FrozenStage]] = {group: [] for group in last_first}
+        for stage, (_, reads) in self.expansions.items():
+            for maker in (self.makers[tensor] for tensor in reads if tensor in self.makers):
+                producers[self._leader(stage)].append(self._leader(maker))
+                readers[self._leader(maker)].append(self._leader(stage))
+        ordered: list[FrozenStage] = topological_order(producers, producers.__getitem__)  # type: ignore[arg-type,assignment]
+        kernels: list[KernelStages] = []
         owners: dict[FrozenStage, KernelStages] = {}
-        kernels: dict[FrozenStage, KernelStages] = {}
-        for stage in reversed(self.leaders.keys()):
-            owners[stage] = kernels.setdefault(self._leader(stage), KernelStages())
+        for group in reversed(ordered):
+            if group not in owners:
+                kernels.append(KernelStages())
+                cycle = _reached([group], lambda x: (y for y in readers[x] if y not in owners))
+                owners |= dict.fromkeys(cycle, kernels[-1])
+        return kernels[::-1], {stage: owners[self._leader(stage)] for stage in self.expansions}
+
+    def split(self) -> list[KernelStages] | None:
+        known = {*self.makers, *self.states, *self.inputs}
+        if not all(known.issuperset(reads) for _, reads in self.expansions.values()):
+            return None
+        self._join_what_shares_storage()
+        kernels, owners = self._owners()
         passed = set(self.wanted)
-        for stage, (members, reads) in expansions.items():
+        for stage, (members, reads) in self.expansions.items():
             kernel = owners[stage]
             kernel.stages += members
             for tensor in reads:
-                is_own = tensor in makers and owners[makers[tensor]] is kernel
+                is_own = tensor in self.makers and owners[self.makers[tensor]] is kernel
                 if not (is_own or tensor in self.states):
                     kernel.inputs.append(tensor)
                     passed.add(tensor)
-        for tensor, stage in makers.items():
+        for tensor, stage in self.makers.items():
             if tensor in passed:
                 owners[stage].outputs.append(tensor)
         places = {stage: place for place, stage in enumerate(self.stages)}
-        for kernel in kernels.values():
+        for kernel in kernels:
             kernel.stages = sorted(set(kernel.stages), key=places.__getitem__)
             kernel.inputs = list(dict.fromkeys(kernel.inputs))
-        ordered = _in_order(list(reversed(kernels.values())))
-        unread = [KernelStages([stage]) for stage in self.stages if stage not in self.live]
-        return None if ordered is None else ordered + unread
-
-
-def _in_order(kernels: Sequence[KernelStages]) -> list[KernelStages] | None:
-    makers = {tensor: kernel for kernel in kernels for tensor in kernel.outputs}
-
-    def before(kernel: KernelStages) -> list[KernelStages]:
-        return [makers[tensor] for tensor in kernel.inputs if tensor in makers]
-
-    ordered: list[KernelStages] = topological_order(kernels, before)  # type: ignore[arg-type,assignment]
-    places = {kernel: place for place, kernel in enumerate(ordered)}
-    is_acyclic = all(places[x] < place for kernel, place in places.items() for x in before(kernel))
-    return ordered if is_acyclic else None
+        return kernels + [KernelStages([stage]) for stage in self.stages if stage not in self.live]
 
 
 def split_schedule(
@@ -197,7 +207,6 @@ def split_schedule(
 ) -> list[KernelStages] | None:
     """The kernels that compute `wanted` from `inputs`, in an order in which they can run.
 
-    None if a placeholder is missing from `inputs`, or if two kernels would need each other, as when
-    a stage stands between two readers of a scan. The stages can then be lowered only as a whole.
+    None if a placeholder is read that is not among the `inputs`.
     """
     return _Splitter(schedule, stages, wanted, inputs).split()

@@ -93,6 +93,15 @@ class Expectation:
                     assert np.array_equal(got, want), f"wrong answer in place\n{source}, {target}"
 
 
+def _lowered_apart(schedule, arguments, target):
+    given = _arguments(schedule, arguments, None)
+    try:
+        with kernels_apart():
+            return _lower(schedule, *given, "main", target, True, in_kernels=True)
+    except tw.ScheduleError as error:
+        raise AssertionError(f"refused only when its kernels are lowered apart\n{error}") from None
+
+
 def _check_replay(schedule, arguments, loops):
     try:
         trace = json.dumps(schedule.trace())
@@ -143,9 +152,7 @@ def check(schedule, arguments, data, layouts, checks=EVERY_CHECK, target="llvm")
     module, target = tw.lower(schedule, arguments), as_target(target)
     lowered = module._lowered["main"]
     if "kernels" in checks:
-        with kernels_apart():
-            given = _arguments(schedule, arguments, None)
-            lowered = _lower(schedule, *given, "main", target, True, in_kernels=True)
+        lowered = _lowered_apart(schedule, arguments, target)
     early = lowered.function
     (final,) = final_functions([lowered], target)
     expectation = Expectation(arguments, data, layouts)

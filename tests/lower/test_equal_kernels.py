@@ -207,15 +207,18 @@ def test_a_long_chain_is_one_kernel_over_two_buffers(group):
     assert (len(names), sizes) == (1, [str(2 * data.nbytes)])
 
 
-def test_a_stage_between_two_readers_of_a_scan():
-    x = te.placeholder((5, 4), name="x")
-    state = te.placeholder(x.shape, name="state")
-    update = te.compute(x.shape, lambda t, j: state[t - 1, j] + x[t, j])
-    sums = te.scan(te.compute((1, 4), lambda t, j: x[0, j]), update, state)
-    y = te.compute((4,), lambda j: sums[4, j])
-    for _ in range(8):
-        y = y * 2
-    y = te.compute((4,), lambda j: y[j] - sums[3, j])
-    data = numbers(5, 4)
-    got = tw.compile([x], y, schedule=te.create_schedule(y.op))(data)
-    np.testing.assert_array_equal(got, data.sum(0) * 256 - data[:4].sum(0))
+def test_a_stage_between_two_readers_of_a_scan_is_in_its_kernel():
+    def layer(x):
+        state = te.placeholder(x.shape, name="state")
+        update = te.compute(x.shape, lambda t, j: state[t - 1, j] + x[t, j])
+        sums = te.scan(te.compute((1, 4), lambda t, j: x[0, j]), update, state)
+        twice = te.compute((4,), lambda j: sums[4, j]) * 2
+        return te.compute(x.shape, lambda t, j: twice[j] - sums[t, j])
+
+    x = y = te.placeholder((5, 4), name="x")
+    want = data = numbers(5, 4)
+    for _ in range(3):
+        y, want = layer(y), 2 * want.sum(0) - want.cumsum(0)
+    kernel, names = built(lambda: tw.compile([x], y, schedule=te.create_schedule(y.op)))
+    np.testing.assert_array_equal(kernel(data), want)
+    assert len(names) == 1

@@ -115,6 +115,14 @@ def endless_while():
     return lambda: module(np.zeros(1, "float32"))
 
 
+def equal_kernels():
+    A = B = te.placeholder((4,))
+    for _ in range(40):
+        B = waves(B, 1 << 30)
+    kernel = tw.compile([A], B, schedule=te.create_schedule(B.op))
+    return lambda: kernel(np.ones(4, "float32"))
+
+
 def repeated_for_timing():
     A = te.placeholder((8,))
     B = te.compute((8,), lambda i: A[i] + 1)
@@ -133,6 +141,7 @@ def repeated_for_timing():
         bounds_from_data,
         parallel_loop_in_a_serial_one,
         endless_while,
+        equal_kernels,
         repeated_for_timing,
     ],
 )
