@@ -12,9 +12,22 @@ from typing import NamedTuple
 from ..ir.arith.affine import affine
 from ..ir.arith.analyzer import Analyzer
 from ..ir.dtype import BOOL, INDEX, INT32, DType
-from ..ir.expr import Apply, Const, Expr, apply, broadcast, index_constant, operator_of
+from ..ir.expr import (
+    Apply,
+    Const,
+    Expr,
+    Load,
+    apply,
+    broadcast,
+    constant,
+    index_constant,
+    operator_of,
+)
 from ..ir.operators import binary, cast
 from ..ir.semantics import COMPARISONS
+from ..ir.traverse import memory_nodes, post_order
+
+_LONGEST_ROW = 16384
 
 
 def constant_vector(dtype: DType, values: list[int] | tuple[int, ...]) -> Expr:
@@ -44,6 +57,26 @@ def split_gather(index: Expr) -> tuple[Expr, Expr] | None:
         return None
     is_narrow = operator_of(steps) == "cast" and steps.operands[0].dtype.scalar is INT32
     return base, steps.operands[0] if is_narrow else steps
+
+
+def is_resampling(gather: Load) -> bool:
+    """Whether the lanes may well be near each other, and in order, as when a row is resized.
+
+    Their steps are not scaled much. They come from a formula, from a table that serves many rows,
+    or from a table of indices into what may be one row.
+    """
+    (index,), size = gather.indices, gather.buffer.size()
+    is_row = isinstance(size, Const) and int(size) <= _LONGEST_ROW
+    for table in memory_nodes([index]):
+        is_own = (
+            isinstance(table, Load) and table.dtype.lanes > 1 and table.variables >= index.variables
+        )
+        if is_own and not (is_row and table.dtype.is_integer and table.dtype.bits >= 32):
+            return False
+    terms = post_order([index], lambda node: operator_of(node) in ("add", "cast"))
+    products = (node for node in terms if operator_of(node) == "mul" and node.dtype.is_integer)
+    factors = (x.operands[1] for x in products if operator_of(x.operands[1]) == "broadcast")
+    return all(factor is constant(factor.dtype, 2) for factor in factors)
 
 
 def fits_in_int32(low: int | None, high: int | None) -> bool:

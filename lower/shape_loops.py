@@ -8,7 +8,7 @@ nothing that has to run one lane at a time.
 from __future__ import annotations
 
 from dataclasses import replace
-from math import gcd
+from math import gcd, lcm
 
 from ..ir.arith.analyzer import Analyzer
 from ..ir.arith.conditions import flatten
@@ -16,7 +16,7 @@ from ..ir.arith.interval import holds_somewhere
 from ..ir.arith.solve import conjuncts
 from ..ir.buffer import Buffer
 from ..ir.dtype import INDEX, MAXIMUM_LANES
-from ..ir.expr import TRUE, ZERO, Const, Expr, Text, Var, index_constant, operator_of
+from ..ir.expr import TRUE, ZERO, Const, Expr, Load, Text, Var, index_constant, operator_of
 from ..ir.operators import all_of
 from ..ir.semantics import APPROXIMATE
 from ..ir.statement import (
@@ -52,6 +52,9 @@ from .row_ends import find_rows
 # Target vectors in one step of a long loop: enough to hide latency without spilling.
 _VECTORS_PER_STEP = 4
 _VECTORS_PER_STEP_OF_MATH = 2
+_MOST_VECTORS_OF_ROWS = 7
+# With this many strided loads or gathers, one vector of each fills the registers.
+_MOST_SHUFFLED_LOADS = 8
 # A vectorized loop around another is unrolled up to this extent, and serial beyond it.
 _LONGEST_IMPLIED_UNROLL = 32
 # A vectorized loop runs in steps, so it needs no bound on its extent.
@@ -126,11 +129,22 @@ class _Shaper:
             return min(longest, lanes * self.target.vector_registers, MAXIMUM_LANES)
         has_math = any(operator_of(node) in APPROXIMATE for node in nodes)
         step = min(longest, lanes * (_VECTORS_PER_STEP_OF_MATH if has_math else _VECTORS_PER_STEP))
+        if sum(_is_shuffled(node, loop.var) for node in nodes) >= _MOST_SHUFFLED_LOADS:
+            step = min(step, self.target.vector_bytes // min(dtype.itemsize for dtype in dtypes))
         for _, length in find_rows(loop, analyzer) if step > lanes else ():
-            # Steps that divide a row never hold its end.
+            # Steps that divide a row never hold its end, and those of whole rows all end alike.
             if isinstance(length, Const) and gcd(step, int(length)) >= lanes:
                 step = gcd(step, int(length))
+            elif isinstance(length, Const) and step % int(length) and step < longest:
+                whole = lcm(lanes, int(length))
+                step = whole if whole <= min(longest, _MOST_VECTORS_OF_ROWS * lanes) else step
         return step
+
+
+def _is_shuffled(node: Expr, var: Var) -> bool:
+    """Whether `node` loads lanes that lie in different rows, or wherever data says."""
+    moving = [x for x in node.indices if var in x.variables] if isinstance(node, Load) else []
+    return any(index.reads_memory or index is not node.operands[-2] for index in moving)
 
 
 def _needs_scalar_lanes(loop: For, inner: list[Statement], nodes: list[Expr]) -> bool:

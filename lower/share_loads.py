@@ -15,7 +15,7 @@ from ..ir.buffer import Buffer
 from ..ir.expr import Const, Expr, Load
 from ..ir.statement import Function
 from ..ir.target import Target
-from .lane_patterns import picked_lanes
+from .lane_patterns import is_resampling, picked_lanes
 from .load_families import Family, find_families
 from .loop_tools import has_effects, replace_buffers
 from .shuffle_networks import (
@@ -128,12 +128,13 @@ def _is_of_records(family: Family, is_input: bool) -> bool:
 
 
 def _is_left_to_backend(family: Family, target: Target) -> bool:
-    """Whether gathers will be permutes of a table in registers, or share one gather of words."""
+    """Whether gathers will be permutes of registers, or share one gather of words."""
     size, dtype = family.buffer.size(), family.dtype
     if not (family.is_gather and isinstance(size, Const)):
         return False
     is_table = int(size) * dtype.itemsize <= 4 * target.vector_bytes and target.has_feature("avx2")
-    return is_table or (target.processor.has_fast_gathers and dtype.itemsize < 4)
+    is_window = target.has_feature("avx512f") and is_resampling(next(iter(family.loads.values())))
+    return is_table or is_window or (target.processor.has_fast_gathers and dtype.itemsize < 4)
 
 
 def share_loads(function: Function, target: Target) -> Function:

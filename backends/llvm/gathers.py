@@ -1,24 +1,30 @@
-"""A CPU's loads from a scalar base plus a vector of steps, in the cheapest of three ways.
+"""A CPU's loads from a scalar base plus a vector of steps, in the cheapest way.
 
-A small table is held in registers, and permuted. A gather instruction is used where the processor
-has a fast one, or a mask would need branches. Otherwise each lane is a scalar load.
+A small table is held in registers, and permuted. So is the part of a row that a resampling reads,
+if the lanes turn out to be near each other. A gather instruction is used where the processor has a
+fast one, or a mask would need branches. Otherwise each lane is a scalar load.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ...ir.dtype import BOOL, HANDLE, INT32, UINT32, DType, as_dtype
 from ...ir.expr import TRUE, Apply, Const, Expr, Load, apply, broadcast, constant
 from ...ir.target import Target
-from ...lower.lane_patterns import split_gather
+from ...lower.lane_patterns import is_resampling, split_gather
 from .lanes import constant_of
-from .text import Builder, literal, value_type, vector_type
+from .text import LIKELY, Builder, literal, value_type, vector_type
 
 _ZERO = "zeroinitializer"
 _MOST_PERMUTES = 4
+# How the names of AVX-512's permutes of one register, and of two, spell each size of element.
+_PERMUTES = {8: ("qi", "qi"), 16: ("hi", "hi"), 32: ("si", "d"), 64: ("di", "q")}
 _WORD = 4
+# A load waits far longer for the second half of a wider store.
+_FORWARDED_BYTES = 32
 # Steps of 32 bits reach this far with room to spare.
 _REACH = 1 << 30
 
@@ -32,10 +38,14 @@ def spilled(vector: Expr) -> Apply:
 
 
 def spill(builder: Builder, dtype: DType, vector: str) -> str:
-    slot = builder.stack(
-        value_type(dtype), min(64, dtype.itemsize << (dtype.lanes - 1).bit_length())
-    )
-    builder.do(f"store {value_type(dtype)} {vector}, ptr {slot}, align {dtype.itemsize}")
+    element, slot = value_type(dtype.scalar), builder.stack(value_type(dtype), _FORWARDED_BYTES)
+    width = _FORWARDED_BYTES // dtype.itemsize
+    for first in range(0, dtype.lanes, width):
+        lanes = range(first, min(first + width, dtype.lanes))
+        part = builder.shuffle(element, dtype.lanes, vector, "poison", lanes)
+        address = builder.let(f"getelementptr {element}, ptr {slot}, i64 {first}")
+        typed = f"{vector_type(element, len(lanes))} {part}"
+        builder.do(f"store volatile {typed}, ptr {address}, align {_FORWARDED_BYTES}")
     return slot
 
 
@@ -52,6 +62,13 @@ def _permute_span(dtype: DType, target: Target) -> int:
     if target.has_feature(needed):
         return 2 * target.lanes(dtype)
     return {1: 16, 4: 8}.get(dtype.itemsize, 0) if target.has_feature("avx2") else 0
+
+
+def _window(dtype: DType, target: Target) -> int:
+    """How many elements two registers hold, if their permutes are cheap. Else 0."""
+    lanes = target.lanes(dtype)
+    is_regular = dtype.lanes >= 8 and dtype.lanes.bit_count() == 1
+    return 2 * lanes if is_regular and _permute_span(dtype, target) >= lanes else 0
 
 
 def _confined(steps: Expr, base: int, count: int) -> Expr:
@@ -91,6 +108,9 @@ class Gather(NamedTuple):
         elif is_masked and is_narrow:
             # The step of an unwanted lane may be uninitialised, and must be what its mask tested.
             steps = Apply("cast", steps.dtype, load.indices[0].operands[1])
+        window = _window(dtype, target)
+        if is_small and 0 < window <= count and is_resampling(load):
+            return Gather(Gatherer.from_windows, (base, steps, operands[2]))
         needs_branches = is_masked and not is_small
         if dtype.itemsize >= _WORD and (is_fast or needs_branches):
             operands = (base, steps, operands[2])
@@ -107,6 +127,11 @@ class Gatherer:
         self.builder, self.target, self.pointer, self.load = builder, target, pointer, load
         self.dtype, self.lanes = load.dtype, load.dtype.lanes
         self.element, self.steps_dtype = value_type(load.dtype.scalar), INT32.with_lanes(self.lanes)
+
+    @property
+    def count(self) -> int:
+        """The size of a buffer for which it is a constant."""
+        return int(constant_of(self.load.buffer.size()))
 
     def _address(self, start: str, index: str | int) -> str:
         return self.builder.let(f"getelementptr {self.element}, ptr {start}, i64 {index}")
@@ -153,7 +178,7 @@ class Gatherer:
         Gathers of adjacent elements come to the same words, and LLVM keeps only one of them.
         """
         builder, dtype, size = self.builder, self.steps_dtype, self.dtype.itemsize
-        offset, last = int(base) * size, int(self.load.buffer.size()) * size - _WORD  # type: ignore[call-overload]
+        offset, last = int(base) * size, self.count * size - _WORD
         wanted = self._binary(
             "add", dtype, self._binary("mul", dtype, steps, size), offset - offset % _WORD
         )
@@ -192,53 +217,84 @@ class Gatherer:
         return builder.by_parts(dtype, part.lanes, gather, ("i32", steps), ("i1", mask))
 
     def from_registers(self, base: str, steps: str, mask: str) -> str:
+        positions = self._binary("add", self.steps_dtype, steps, int(base))
+        return self._looked_up(lambda _: self.pointer, self.count, positions, mask)
+
+    def from_windows(self, base: str, steps: str, mask: str) -> str:
+        """Each register of lanes from a window that starts at its first, if they all lie in it."""
+        builder, dtype, window = self.builder, self.steps_dtype, _window(self.dtype, self.target)
+        places = builder.let(
+            f"freeze {value_type(dtype)} {self._binary('add', dtype, steps, int(base))}"
+        )
+        starts = []
+
+        def within_window(part: str) -> str:
+            lanes = dtype.with_lanes(window // 2)
+            last = literal(INT32, self.count - window)
+            starts.append(builder.intrinsic("umin", INT32, builder.lane(lanes, part, 0), last))
+            return self._binary("sub", lanes, part, builder.broadcast(lanes, starts[-1]))
+
+        def start_of(register: int) -> str:
+            return self._address(self.pointer, builder.let(f"zext i32 {starts[register]} to i64"))
+
+        positions = builder.by_parts(dtype, window // 2, within_window, ("i32", places))
+        inside = self._binary("icmp ult", dtype, positions, window)
+        bits = builder.let(f"bitcast <{self.lanes} x i1> {inside} to i{self.lanes}")
+        return builder.choose(
+            builder.let(f"icmp eq i{self.lanes} {bits}, -1"),
+            lambda: self._looked_up(start_of, window, positions, mask),
+            lambda: self.by_lanes(base, spill(builder, dtype, steps), mask),
+            value_type(self.dtype),
+            LIKELY,
+        )
+
+    def _looked_up(self, table: Callable[[int], str], count: int, positions: str, mask: str) -> str:
+        """`table(n)` is the address of the `count` elements that register n picks from."""
         builder, dtype = self.builder, self._integers(self.lanes)
         span = _permute_span(dtype, self.target)
-        has_pairs = span * dtype.itemsize > self.target.vector_bytes
-        width = span // 2 if has_pairs else span
-        part = self._integers(width if has_pairs else 32 // dtype.itemsize)
-        count = int(self.load.buffer.size())  # type: ignore[call-overload]
-        table = [self._table_part(first, width, count, part) for first in range(0, count, width)]
+        part = self._integers(
+            self.target.lanes(dtype) if span > self.target.lanes(dtype) else 32 // dtype.itemsize
+        )
+        width, numbers = min(span, part.lanes), itertools.count()
 
         def look_up(positions: str) -> str:
+            start = table(next(numbers))
+            pieces = [
+                self._piece(start, first, min(width, count - first), width, part)
+                for first in range(0, count, width)
+            ]
             # Each permute ignores the high bits of a position, which choose among their results.
             found = [
-                self._permuted(part, table[first : first + span // width], positions)
-                for first in range(0, len(table), span // width)
+                self._permuted(part, pieces[first : first + span // width], positions)
+                for first in range(0, len(pieces), span // width)
             ]
             bit = span
             while len(found) > 1:
                 is_odd = self._binary("icmp ne", part, self._binary("and", part, positions, bit), 0)
                 pairs = zip(found[::2], [*found[1::2], found[-1]], strict=False)
-                found, bit = (
-                    [builder.select(is_odd, part, odd, even) for even, odd in pairs],
-                    2 * bit,
-                )
+                found = [builder.select(is_odd, part, odd, even) for even, odd in pairs]
+                bit *= 2
             return found[0]
 
-        positions = self._binary("add", self.steps_dtype, steps, int(base))
         positions = self._converted(positions, self.steps_dtype, dtype)
         result = builder.by_parts(dtype, part.lanes, look_up, (value_type(dtype.scalar), positions))
         return self._converted(builder.select(mask, dtype, result, _ZERO), dtype, self.dtype)
 
-    def _table_part(self, first: int, width: int, count: int, part: DType) -> str:
-        """`width` elements of the table, as far as it has them, repeated to fill a register."""
-        element, present = value_type(part.scalar), min(width, count - first)
-        address = self._address(self.pointer, first)
+    def _piece(self, start: str, first: int, count: int, width: int, part: DType) -> str:
+        """`count` elements of a table, padded to `width` and repeated to fill a register."""
+        element, address = value_type(part.scalar), self._address(start, first)
         loaded = self.builder.let(
-            f"load {vector_type(element, present)}, ptr {address}, align {part.itemsize}"
+            f"load {vector_type(element, count)}, ptr {address}, align {part.itemsize}"
         )
-        picks = [min(lane % width, present) for lane in range(part.lanes)]
-        return self.builder.shuffle(element, present, loaded, _ZERO, picks)
+        picks = [min(lane % width, count) for lane in range(part.lanes)]
+        return self.builder.shuffle(element, count, loaded, _ZERO, picks)
 
     def _permuted(self, part: DType, sources: Sequence[str], positions: str) -> str:
         type_ = value_type(part)
         if part.lanes * part.itemsize == 32:
             name = "llvm.x86.avx2." + ("permd" if part.bits == 32 else "pshuf.b")
         else:
-            single, double = {8: ("qi", "qi"), 16: ("hi", "hi"), 32: ("si", "d"), 64: ("di", "q")}[
-                part.bits
-            ]
+            single, double = _PERMUTES[part.bits]
             kind = f"permvar.{single}" if len(sources) == 1 else f"vpermi2var.{double}"
             name = f"llvm.x86.avx512.{kind}.512"
         return self.builder.call(

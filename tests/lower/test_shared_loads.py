@@ -111,3 +111,27 @@ def test_only_sweeps_of_whole_rows_of_large_buffers_are_prefetched(rows, tile, c
     assert str(final_function(schedule, [a, b], ICE_LAKE)).count("prefetch(") == count
     data = random_array(a)
     assert_gives(data[:-1] + data[1:], schedule, [a, b], [data], ICE_LAKE)
+
+
+@pytest.mark.parametrize("target", [ICE_LAKE, AVX2])
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "float64"])
+def test_a_row_resampled_by_a_table_whose_lanes_are_near_or_far(dtype, target):
+    a, places = te.placeholder((3, 300), dtype), te.placeholder((448,), "int32")
+    b = te.compute((3, 440), lambda y, x: a[y, places[x]])
+    lanes, window = np.arange(64), 2 * tw.Target(target).lanes(dtype)
+    parts = [lanes * 3 // 2, 299 - lanes, 236 + lanes, lanes * 4, lanes // 3]
+    parts += [lanes % 2 * (window - 1), lanes % 2 * window]
+    data, chosen = random_array(a), np.concatenate(parts).astype("int32")
+    assert_gives(
+        data[:, chosen[:440]].copy(), across(b, 1, 32), [a, places, b], [data, chosen], target
+    )
+
+
+def test_a_step_holds_whole_pixels():
+    a, gains = te.placeholder((100, 3)), te.placeholder((3,))
+    b = te.compute(a.shape, lambda x, c: a[x, c] * gains[c])
+    schedule = te.create_schedule(b.op)
+    schedule[b].vectorize(schedule[b].fuse(*b.op.axis))
+    assert "% broadcast" not in str(final_function(schedule, [a, gains, b], AVX2))
+    arrays = [random_array(a), random_array(gains)]
+    assert_gives(arrays[0] * arrays[1], schedule, [a, gains, b], arrays, AVX2)
