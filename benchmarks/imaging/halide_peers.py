@@ -9,6 +9,7 @@ import ctypes
 import functools
 import hashlib
 import importlib.metadata
+import inspect
 import multiprocessing
 import subprocess
 import sys
@@ -20,15 +21,11 @@ import numpy as np
 import platformdirs
 
 from . import halide_pipelines, pipelines
+from .rows import ROWS
 
 CACHE = platformdirs.user_cache_path("tilewright-benchmarks") / "halide"
-# Mullapudi2016 tiles for a cache of 16 MB unless told otherwise, and often does better with less.
-AUTOSCHEDULERS = {
-    "Mullapudi2016": ("Mullapudi2016", {}),
-    "Mullapudi2016 for 1 MB": ("Mullapudi2016", {"last_level_cache_size": str(1 << 20)}),
-    "Adams2019": ("Adams2019", {}),
-    "Li2018": ("Li2018", {}),
-}
+# With its default beam of 32, Adams2019 searches each of these for many minutes.
+_NARROW_BEAMS = {"pyramid_blend": 4, "local_laplacian": 4, "bilateral_grid": 4}
 _TYPE_CODES = {"i": 0, "u": 1, "f": 2}
 
 
@@ -123,17 +120,38 @@ def _caller(library, arrays, outputs):
     return call
 
 
-def peers(row, threads, *arrays):
+def _autoschedulers(beam):
+    """By label, each one's name and settings."""
+    adams = ("Adams2019", {"beam_size": str(beam)} if beam else {})
+    return {
+        "Mullapudi2016": ("Mullapudi2016", {}),
+        # It tiles for a cache of 16 MB unless told otherwise, and often does better with less.
+        "Mullapudi2016 (1 MB)": ("Mullapudi2016", {"last_level_cache_size": str(1 << 20)}),
+        f"Adams2019 (beam {beam})" if beam else "Adams2019": adams,
+        "Li2018": ("Li2018", {}),
+    }
+
+
+def _sources(name):
+    """The code that a pipeline's library depends on, which leaves out the other pipelines."""
+    text = inspect.getsource(halide_pipelines)
+    for other in ROWS:
+        if other.name != name:
+            text = text.replace(inspect.getsource(getattr(halide_pipelines, other.name)), "")
+    compiling = map(inspect.getsource, (_compile, _fix_shape, _estimates))
+    return text.split(), *compiling, pipelines.BINOMIAL, pipelines.COLOUR_MATRIX
+
+
+def peers(row, threads, full_search, *arrays):
     _load_runtime()
     results = row.tensors()[1]
     shapes = [tuple(map(int, each.shape)) for each in results]
     inputs = [(each.shape, each.dtype) for each in arrays]
-    sources = [Path(x).read_text() for x in (halide_pipelines.__file__, __file__)]
-    constants = pipelines.BINOMIAL, pipelines.COLOUR_MATRIX
+    beam = None if full_search else _NARROW_BEAMS.get(row.name)
     calls = {}
-    for label, (autoscheduler, settings) in AUTOSCHEDULERS.items():
+    for label, (autoscheduler, settings) in _autoschedulers(beam).items():
         job = row.name, inputs, shapes, autoscheduler, settings | {"parallelism": str(threads)}
-        library = _cached(row.name, job, sources, constants)
+        library = _cached(row.name, job, _sources(row.name))
         if not library.exists():
             # An autoscheduler that fails may take its process with it.
             child = multiprocessing.get_context("spawn").Process(
