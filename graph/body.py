@@ -13,8 +13,9 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from ..ir.expr import TRUE, Expr, TensorLoad
+from ..ir.expr import TRUE, Expr, TensorLoad, operator_of
 from ..ir.operation import ComputeOp
+from ..ir.semantics import APPROXIMATE
 from ..ir.tensor import IterVar, Tensor
 from ..ir.traverse import post_order, substitute_all
 from ..schedule.packing import accesses
@@ -93,6 +94,7 @@ class Body:
     has_known_bounds: bool  # whether they depend on no data and on no reduce axis
     is_uneven: bool  # whether the work differs between elements, as in a triangle
     is_narrow_product: bool
+    has_math: bool  # whether it calls a function such as exp
     is_output: bool
     is_scatter: bool
     in_scan: bool
@@ -337,6 +339,7 @@ def node_of(context: Context, view: View, epilogue: View | None = None) -> Node:
         and not any(x.start.reads_memory or x.extent.reads_memory for x in definition.domain),
         is_uneven=not view.is_rectangular or _is_triangular(view),
         is_narrow_product=view.is_narrow_product,
+        has_math=any(operator_of(x) in APPROXIMATE for x in post_order(definition.values)),
         is_output=result.stage.is_output,
         is_scatter=view.is_scatter,
         in_scan=view.in_scan,

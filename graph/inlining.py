@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from ..ir.arith.affine import affine
 from ..ir.arith.analyzer import Analyzer
 from ..ir.definition import Definition
-from ..ir.expr import Expr, TensorLoad
+from ..ir.expr import Const, Expr, TensorLoad
 from ..ir.operation import ComputeOp, Operation, ScatterOp
 from ..ir.traverse import post_order, substitute_all
 from ..schedule.inlining import inlinable_stages
@@ -20,8 +20,8 @@ from .views import loads_of, operation_count
 
 # Instructions that a round trip through memory is worth, for each element.
 _COST_OF_STORING = 6
-# The same for a tensor larger than the second-level cache.
-_COST_OF_STREAMING = 12
+# Up to this many positions of short axes are unrolled, and share what does not vary with them.
+_MOST_SHARED = 16
 # A GPU has far more arithmetic for each byte, and a stored stage is another launch.
 _COST_ON_A_GPU = 64
 # A reader's expression stops growing here, to keep its registers and its compile time in hand.
@@ -54,8 +54,8 @@ def inline_stages(context: Context) -> None:
         )
         if any(sizes.is_empty(each.extent) for each in definition.elements):
             idle.add(stage)
-        busy = [host for host, _ in uses if host not in idle or stage in idle]
-        evaluations = sum(points[host] for host in busy) / points[stage]
+        busy = [use for use in uses if use[0] not in idle or stage in idle]
+        evaluations = sum(points[x[0]] / _sharing(context, *x) for x in busy) / points[stage]
         precomputed = stage.origin_op in context.constants and any(
             host.origin_op not in context.constants for host, _ in uses
         )
@@ -76,6 +76,16 @@ def inline_stages(context: Context) -> None:
         else:
             for load in loads:
                 note(stage, load, load.operands)
+
+
+def _sharing(context: Context, host: Stage, indices: Sequence[Expr]) -> int:
+    """How many of a reader's elements can share one evaluation, as the channels of a pixel do."""
+    if context.target.is_gpu or not isinstance(host.op, ComputeOp):
+        return 1
+    used = {var for index in indices for var in index.variables}
+    others = [x.extent for x in host.op.definition.elements if x.var not in used]
+    copies = math.prod(int(x) for x in others if isinstance(x, Const) and 0 < int(x) <= 4)
+    return copies if copies <= _MOST_SHARED else 1
 
 
 def _is_gathered_transposition(
@@ -110,9 +120,7 @@ def _pays(
     if precomputed:
         return cost == 0
     extra = cost * (evaluations - 1)
-    is_large = context.sizes.bytes(stage.origin_op.output(0)) > context.target.cache_bytes[1]
-    budget = _COST_OF_STREAMING if is_large else _COST_OF_STORING
-    budget = _COST_ON_A_GPU if context.target.is_gpu else budget
+    budget = _COST_ON_A_GPU if context.target.is_gpu else _COST_OF_STORING
     if budget / 4 < extra < budget * 16:
         return context.flag(stage, "inline", extra <= budget)
     return extra <= budget

@@ -50,6 +50,7 @@ class Frame:
         self.static = [not mask & ~job.static for mask in self.masks]
         self.spatial = [n for n, axes in enumerate(dimensions) if axes[0] < body.spatial]
         self.reduce = [n for n, axes in enumerate(dimensions) if axes[0] >= body.spatial]
+        self.scratch = dict(job.scratch)
         self.lanes = machine.lanes(body.itemsize)
         self.reads = [self._stream(window, False) for window in body.reads]
         self.write = self._stream(body.write, True)
@@ -61,11 +62,15 @@ class Frame:
         return tuple(n for n, mask in enumerate(self.masks) if mask & axes)
 
     def _stream(self, window: Window, is_write: bool) -> Stream:
-        if (shape := dict(self.job.scratch).get(window.tensor)) is not None:
+        if (shape := self.scratch.get(window.tensor)) is not None:
             pairs = zip(window.indices, shape, strict=False)
             window = window._replace(indices=tuple(x._replace(extent=n) for x, n in pairs))
         strides = tuple(window.strides[axes[-1]] for axes in self.dimensions)
         return Stream(window, self.used(window.axes), strides, is_write)
+
+    def accesses_to(self, tensor: int, stream: Stream) -> int:
+        """How many windows walk a tensor, which for the result is one."""
+        return 1 if stream.is_write else sum(x.window.tensor == tensor for x in self.reads)
 
     def is_contiguous(self, dimension: int) -> bool:
         """Whether the accesses walk all the axes of a dimension as one."""

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from ..graph.body import NO_OPERAND
 from ..graph.footprint import extent_of
 from ..graph.sizes import ceiling
+from .accesses import Tile, vector_cost
 from .frame import Frame, Loops, Stream
 from .plans import Nest
 
@@ -22,11 +23,9 @@ _WINDOW = 120
 _LEARNED_TRIPS = 32
 _MISPREDICTION = 14
 _LOOP_ENTRY = 3
-# Cycles of the divider for each 16 bytes, and for one number.
-_VECTOR_DIVISION, _SCALAR_DIVISION = 3.3, 4
-# The bytes that each row gives to a transposition in registers.
-TRANSPOSED_BYTES = 16
-_LONGEST_SHUFFLED_STRIDE = 16
+_SCALAR_DIVISION = 4
+# Cycles lost in each iteration for a register that is not there.
+_SPILL = 2.5
 # Beyond this many rows there are no registers left to address them.
 _ADDRESSED_ROWS = 8
 
@@ -104,7 +103,8 @@ class Issue:
             if self.vector in used:
                 count *= self._vectors(work.itemsize)
                 width = min(self.tile[self.vector] * work.itemsize, self.frame.machine.vector_bytes)
-                divider = max(_VECTOR_DIVISION * width / 16, divider)
+                full = self.core.division_cycles[work.itemsize > 4]
+                divider = max(full * width / self.frame.machine.vector_bytes, divider)
             mix.arithmetic += count * work.instructions.total
             mix.divider += count * work.instructions.divisions * divider
 
@@ -152,39 +152,21 @@ class Issue:
     def _access(self, mix: Mix, stream: Stream, runs: float, count: float) -> None:
         """Count `count` accesses that are each a row of the tile."""
         assert self.vector is not None
-        core, itemsize, stride = self.core, stream.window.itemsize, stream.strides[self.vector]
-        vectors = self._vectors(itemsize)
-        lanes = min(self.tile[self.vector], self.frame.machine.lanes(itemsize))
-        each = core.scatter_lane if stream.is_write else core.gather_lane
-        accesses, shuffles = lanes * each * (1 if stream.is_write else 1.5), lanes * each
-        if stride is not None and abs(stride) <= 1:
-            is_wide = lanes * itemsize * abs(stride) >= self.frame.machine.vector_bytes
-            accesses, shuffles = core.unaligned_access if is_wide else 1, stride not in (0, 1)
-        elif stride is not None:
-            size, block = abs(stride), self._adjacent(stream)
-            options = [(accesses, shuffles)]
-            if size <= _LONGEST_SHUFFLED_STRIDE and (not stream.is_write or count >= size):
-                # Whole vectors are shared among the accesses that fall between each other's lanes.
-                picks = core.shuffle * (size - 1 if size <= 4 else size / 2 + 1)
-                options.append((core.unaligned_access * size / min(count, size), picks))
-            if block * itemsize >= TRANSPOSED_BYTES:
-                pieces = max(lanes * itemsize / TRANSPOSED_BYTES, 1)
-                picks = pieces + math.log2(TRANSPOSED_BYTES / min(itemsize, 8))
-                # Rows that make no whole square are moved one element at a time.
-                loose = block % max(TRANSPOSED_BYTES // itemsize, 1) / block
-                options.append((pieces + loose * accesses, picks + loose * shuffles))
-            accesses, shuffles = min(options, key=sum)
-        total = runs * count * vectors
-        mix.shuffles += total * shuffles
+        frame, width = self.frame, self.tile[self.vector]
+        along = [n for n in self.unrolled if stream.strides[n] in (1, -1)]
+        last = stream.window.indices[-1]
+        taps = last.taps if last.high - last.low < 2 * last.taps else 1
+        adjacent = min(taps + sum(self.tile[n] - 1 for n in along), count)
+        unrolled = max((self.tile[n] for n in along if n in frame.spatial), default=1)
+        cost = vector_cost(frame, stream, Tile(self.vector, width, count, adjacent, unrolled))
+        total = runs * count * self._vectors(stream.window.itemsize)
+        mix.shuffles += total * cost.shuffles
         if stream.is_write:
-            mix.stores += total * accesses
+            mix.stores += total * cost.accesses
         else:
-            mix.loads += total * accesses
-
-    def _adjacent(self, stream: Stream) -> int:
-        """How many unrolled copies touch neighbouring elements."""
-        spatial = (n for n in self.unrolled if n in self.frame.spatial)
-        return max((self.tile[n] for n in spatial if stream.strides[n] == 1), default=1)
+            mix.loads += total * cost.accesses
+        # An access that straddles two lines is still one instruction.
+        mix.other -= total * max(cost.accesses - 1, 0) * (stream.strides[self.vector] in (1, -1))
 
     def _count_write_back(self) -> None:
         frame, loops, write = self.frame, self.loops, self.frame.write
@@ -211,7 +193,7 @@ class Issue:
         ports = 2 if self.reduces and self.vector is not None else core.vector_ports
         return {
             "arithmetic": (mix.arithmetic + mix.shuffles) / ports,
-            "shuffles": mix.shuffles / 1.5,
+            "shuffles": mix.shuffles,
             "divisions": mix.divider,
             "loads": mix.loads / core.load_ports,
             "stores": mix.stores / core.store_ports,
@@ -263,15 +245,17 @@ class Issue:
         operations = sum(work.instructions.total for work in self.body.works if not work.is_late)
         temporaries = min(operations - 1, 1 if self.body.is_narrow_product else 4)
         excess = self.accumulators + self.registers + max(temporaries, 0) - frame.machine.registers
-        inner.other += 1.5 * self.iterations * bool(self.innermost)
+        excess *= self.reduces
+        loop = 1.5 * self.iterations * bool(self.innermost)
+        inner.other += loop
         busy = self._busy(inner) | {"latency": self._chains()}
         bound = max(busy, key=busy.__getitem__)
         # The other parts never overlap it entirely.
-        rest = 0.04 * (inner.loads + inner.stores) + 0.06 * inner.other + 0.1 * busy["latency"]
+        overlapped = sum(cycles**6 for cycles in busy.values()) ** (1 / 6)
         return {
-            bound: busy[bound] + rest,
+            bound: overlapped + 0.02 * inner.loads + 0.06 * loop,
             "outer loops": 1.2 * max(self._busy(self.outer).values()),
-            "spills": 1.5 * max(excess, 0) * self.iterations,
+            "spills": _SPILL * max(excess, 0) * self.iterations * self._copies(frame.reduce),
             "loop overhead": self._overhead() + self.body.latency / 2,
         }
 

@@ -11,8 +11,8 @@ from .plans import WHOLE, Nest
 # Nodes in the unrolled body of a loop, beyond which compiling it takes too long.
 _LARGEST_BODY = 1200
 _MOST_COPIES = 64
-# A block that is packed must stay in a cache.
-_LARGEST_PACK = 1 << 22
+# Rows of a map that are written side by side. More only crowd the cache.
+_MOST_ROWS = 4
 
 
 def may_vectorize(frame: Frame, dimension: int) -> bool:
@@ -65,10 +65,19 @@ def _fits(frame: Frame, nest: Nest) -> bool:
         steps = [(n, nest.blocks.steps[n]) for n in frame.operands[operand]]
         if any(step == WHOLE and not frame.static[n] for n, step in steps):
             return False
-        if math.prod(min(step, frame.extents[n]) for n, step in steps) > _LARGEST_PACK:
+        # A block that is packed must stay in a cache.
+        elements = math.prod(min(step, frame.extents[n]) for n, step in steps)
+        if elements * body.operands[operand].itemsize > frame.machine.memories[1].capacity:
+            return False
+    if not frame.reduce and nest.vector is not None:
+        strides, vector = frame.write.strides, nest.vector
+        apart = [n for n in free if abs(strides[n] or 0) >= frame.extents[vector] > 1]
+        is_turned = any(x.strides[n] == 1 for x in frame.reads for n in apart)
+        is_short = all(tile[n] in (1, frame.body.extents[frame.dimensions[n][0]]) for n in apart)
+        if math.prod(tile[n] for n in apart) > _MOST_ROWS and not (is_turned or is_short):
             return False
     # Lowering runs a longer vector loop in steps, unless it fills a register tile.
-    return vectors <= (8 if frame.reduce else 4)
+    return vectors <= (8 if frame.reduce else 2 if body.has_math else 4)
 
 
 def is_legal(frame: Frame, nest: Nest) -> bool:

@@ -16,19 +16,21 @@ class Core(NamedTuple):
     load_ports: float
     store_ports: float
     issue_width: float
-    unaligned_access: float  # accesses that one vector takes, as some straddle cache lines
-    gather_lane: float
-    scatter_lane: float
-    shuffle: float  # instructions that pick lanes from two vectors
+    lane_cycles: float  # to move one element in or out of a vector
+    record_shuffles: float  # to take one field from pairs
+    shifts_vectors: bool  # whether one instruction cuts a vector from two
     second_level_bytes: float
+    # These are filled in from the processor.
+    split_access: float = 1  # the accesses that one across two cache lines is worth
+    division_cycles: tuple[float, float] = (4, 5)  # for a vector of float32, and of float64
 
 
 # By architecture and bytes in a vector.
 _CORES = {
-    ("x86_64", 16): Core(2.5, 2, 1, 4, 1.0, 1.0, 1.5, 1.5, 24),
-    ("x86_64", 32): Core(2.5, 2, 1, 4.5, 1.25, 1.0, 1.5, 2, 28),
-    ("x86_64", 64): Core(2, 2, 1, 4.5, 1.5, 0.8, 1.3, 1.5, 40),
-    ("aarch64", 16): Core(2.5, 2, 1, 4, 1.0, 1.0, 1.2, 1, 24),
+    ("x86_64", 16): Core(2.5, 2, 1, 4, 1.0, 1, False, 24),
+    ("x86_64", 32): Core(2.5, 2, 1, 4.5, 0.9, 1.2, False, 28),
+    ("x86_64", 64): Core(2, 2, 1, 4.5, 1.1, 1, True, 40),
+    ("aarch64", 16): Core(2.5, 2, 1, 4, 0.8, 0.7, False, 24),
 }
 
 
@@ -53,7 +55,9 @@ class Machine:
 
     def level_of(self, size: float) -> int:
         """The nearest memory in which so many bytes stay from one pass over them to the next."""
-        return next(n for n, memory in enumerate(self.memories) if size <= 0.8 * memory.capacity)
+        # Beyond the first level, pages land in sets at random, and some sets fill early.
+        rooms = (memory.capacity * (0.6 if n else 0.8) for n, memory in enumerate(self.memories))
+        return next(level for level, room in enumerate(rooms) if size <= room)
 
     def lanes(self, itemsize: int) -> int:
         return max(self.vector_bytes // itemsize, 1)
@@ -63,9 +67,11 @@ _machine = lru_cache(maxsize=64)(Machine)
 
 
 def machine_of(target: Target, threads: int) -> Machine:
-    core, (first, second, last) = (
-        _CORES[target.architecture, target.vector_bytes],
-        target.cache_bytes,
+    processor, (first, second, last) = target.processor, target.cache_bytes
+    core = _CORES[target.architecture, target.vector_bytes]
+    core = core._replace(
+        split_access=processor.split_load_cycles * core.load_ports,
+        division_cycles=processor.division_cycles,
     )
     memories = (
         Memory("L1", first, 128, 0, min(4096, first // 8)),

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from ..ir.expr import Const
 from ..schedule.stage import Stage
+from .accesses import TRANSPOSED_BYTES
 from .frame import Frame
-from .issue import TRANSPOSED_BYTES, takes_pairs
+from .issue import takes_pairs
 from .loops import Axis, fuse, order, split
 from .plans import Nest
 

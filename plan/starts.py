@@ -9,8 +9,8 @@ import math
 from collections.abc import Iterator, Sequence
 
 from ..graph.sizes import balanced, ceiling
+from .accesses import TRANSPOSED_BYTES
 from .frame import Frame, Stream, frame_of, natural_dimensions
-from .issue import TRANSPOSED_BYTES
 from .legality import is_legal, may_pack, may_vectorize
 from .moves import plain_nest, with_block, with_lanes, with_order, with_pack, with_tile
 from .plans import WHOLE, Job, Nest
@@ -45,7 +45,8 @@ def _unrolled(frame: Frame, nest: Nest, dimensions: Sequence[int], most: int) ->
     """The nest with the innermost of these dimensions unrolled, in at most so many copies."""
     copies = 1
     for n in reversed(dimensions):
-        if n != nest.vector and frame.static[n] and copies * frame.extents[n] <= most:
+        is_whole = not frame.masks[n] & ~(frame.job.static & frame.job.whole)
+        if n != nest.vector and is_whole and copies * frame.extents[n] <= most:
             copies *= frame.extents[n]
             nest = with_tile(frame, nest, n, frame.extents[n])
     return nest

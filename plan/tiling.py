@@ -102,8 +102,9 @@ class _Candidates:
         return Level(tuple(cut), sizes, placed, slides=slides)
 
     def _is_innermost(self, axis: int) -> bool:
-        """Whether some member is stored along the axis, so that its lanes may run there."""
-        for member in self.kernel.members:
+        """Whether a member with much of the work is stored along the axis, as its lanes will run."""
+        most = max(member.body.points * member.repeats for member in self.kernel.members)
+        for member in (x for x in self.kernel.members if 16 * x.body.points * x.repeats >= most):
             real = [x for n, x in enumerate(member.reaches) if member.body.extents[n] > 4]
             if real and real[-1] is not None and real[-1].axis == axis:
                 return True
@@ -151,7 +152,7 @@ class _Candidates:
 
             steps = [
                 *self._fitting(tile, axis),
-                *(unit * n for n in ((2, 4, 8) if unit > 1 else (1,))),
+                *(unit * n for n in ((1, 2, 4, 8) if unit > 1 else (1, 4, self.lanes))),
             ]
             for step in steps:
                 yield tile(self._even(axis, min(step, most)))
