@@ -10,7 +10,7 @@ from ..ir.arith.affine import affine
 from ..ir.arith.analyzer import Analyzer
 from ..ir.definition import Definition
 from ..ir.expr import Const, Expr, TensorLoad
-from ..ir.operation import ComputeOp, Operation, ScatterOp
+from ..ir.operation import ComputeOp, Operation, PlaceholderOp, ScatterOp
 from ..ir.traverse import post_order, substitute_all
 from ..schedule.inlining import inlinable_stages
 from ..schedule.stage import Stage
@@ -20,6 +20,8 @@ from .views import loads_of, operation_count
 
 # Instructions that a round trip through memory is worth, for each element.
 _COST_OF_STORING = 6
+# The same for a large tensor, if inlining it leaves a single pass whose arithmetic memory hides.
+_COST_OF_A_SECOND_PASS = 12
 # Up to this many positions of short axes are unrolled, and share what does not vary with them.
 _MOST_SHARED = 16
 # A GPU has far more arithmetic for each byte, and a stored stage is another launch.
@@ -64,7 +66,9 @@ def inline_stages(context: Context) -> None:
             and fits
             and not choosing_axes(definition)
             and not _is_gathered_transposition(definition, uses, evaluations)
-            and _pays(context, stage, definition, evaluations, precomputed)
+            and _pays(
+                context, stage, definition, evaluations, precomputed, _budget(context, stage, uses)
+            )
         ):
             stage.compute_inline()
             context.inliner.definitions.update(dict.fromkeys(stage.origin_op.outputs, definition))
@@ -110,8 +114,23 @@ def _without_idle_divisions(definition: Definition) -> Sequence[Expr]:
     return analyzer.simplify_all(definition.values)
 
 
+def _budget(context: Context, stage: Stage, uses: Sequence[tuple[Stage, Sequence[Expr]]]) -> int:
+    """The instructions that recomputing may add for each element."""
+    if context.target.is_gpu:
+        return _COST_ON_A_GPU
+    is_large = context.sizes.bytes(stage.origin_op.output(0)) > context.target.cache_bytes[1]
+    is_first = all(isinstance(tensor.op, PlaceholderOp) for tensor in stage.op.input_tensors)
+    is_single = is_first and all(host.is_output for host, _ in uses)
+    return _COST_OF_A_SECOND_PASS if is_large and is_single else _COST_OF_STORING
+
+
 def _pays(
-    context: Context, stage: Stage, definition: Definition, evaluations: float, precomputed: bool
+    context: Context,
+    stage: Stage,
+    definition: Definition,
+    evaluations: float,
+    precomputed: bool,
+    budget: int,
 ) -> bool:
     loads = len(loads_of(definition.values))
     cost = operation_count(_without_idle_divisions(definition)) + max(loads - 1, 0)
@@ -120,7 +139,6 @@ def _pays(
     if precomputed:
         return cost == 0
     extra = cost * (evaluations - 1)
-    budget = _COST_ON_A_GPU if context.target.is_gpu else _COST_OF_STORING
     if budget / 4 < extra < budget * 16:
         return context.flag(stage, "inline", extra <= budget)
     return extra <= budget

@@ -59,7 +59,7 @@ def _packing_cycles(frame: Frame, nest: Nest, loops: Loops, operand: int) -> flo
     for stream in (x for x in frame.reads if x.window.operand == operand):
         stride = stream.strides[last]
         if stride is not None and abs(stride) <= 4:
-            cycles += max(abs(stride), 1) / (2 * lanes) * (1 if abs(stride) <= 1 else 2)
+            cycles += (1 + max(abs(stride), 1)) / lanes
         else:
             cycles += 4 / lanes if any(stream.strides[n] == 1 for n in used) else 1.5
     return elements * cycles

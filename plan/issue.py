@@ -67,12 +67,12 @@ class Issue:
         return copies
 
     def _vectors(self, itemsize: int) -> float:
-        """The registers across a tile. A last tile is cut short, unless packs have padded it."""
+        """The registers across a tile. A last tile is cut short, unless its rows are padded."""
         if (vector := self.vector) is None:
             return 1
         lanes, width = self.frame.machine.lanes(itemsize), self.tile[vector]
         full = ceiling(width, lanes) * max(itemsize / self.frame.machine.vector_bytes, 1)
-        if self.packed or not self.frame.static[vector]:
+        if (self.reduces and self.unrolled) or self.packed or not self.frame.static[vector]:
             return full
         whole, rest = divmod(self.frame.extents[vector], width)
         return (whole * full + ceiling(rest, lanes)) / (whole + 1) if rest else full

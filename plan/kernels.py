@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 
+from ..graph.body import Window
 from ..graph.kernels import Kernel
 from ..graph.sizes import ceiling
 from .cost import LEAST_PARALLEL_CYCLES, Price, nest_price, on_threads, overlapping
@@ -57,16 +58,15 @@ def _fetching(machine: Machine, kernel: Kernel, shared: Shared) -> list[tuple[fl
     made = {member.tensors[-1] for member in kernel.members[bool(shared) :]}
     # A scan's rows pass through memory too, if it keeps them all.
     inside = made if shared else {x.tensors[-1] for x in kernel.members if x.rows < x.repeats}
-    first = {}
-    for place, member in enumerate(kernel.members):
+    # Each tensor is fetched by the earliest of the members that read the most of it.
+    first: dict[int, tuple[int, Window]] = {}
+    totals: dict[int, float] = {}
+    for place, (member, (_, box)) in enumerate(zip(kernel.members, jobs, strict=True)):
         for window in (member.body.write, *member.body.reads):
-            if member.tensors[window.tensor] not in inside:
-                first[member.tensors[window.tensor]] = place, window
-    totals = {
-        tensor: min(window.tensor_bytes, jobs[place][1].runs * bytes_of(footprint, line))
-        for tensor, (place, window) in first.items()
-        for footprint in [window_footprint(machine, window, jobs[place][1].extents)]
-    }
+            if (tensor := member.tensors[window.tensor]) not in inside:
+                size = box.runs * bytes_of(window_footprint(machine, window, box.extents), line)
+                if (size := min(size, window.tensor_bytes)) >= 0.9 * totals.get(tensor, 0):
+                    first[tensor], totals[tensor] = (place, window), size
     far, near = machine.level_of(sum(totals.values())), jobs[0][0].level
     cycles = [(0.0, 0.0)] * len(jobs)
     for tensor, (place, window) in first.items() if far > near else ():
