@@ -45,7 +45,8 @@ def _ways(frame: Frame, stream: Stream, tile: Tile) -> Iterator[Cost]:
     straddling = lanes * window.itemsize / machine.line_bytes * (core.split_access - 1)
     whole = 1 + straddling * (0.5 if stream.is_write else 1)
     is_shifted = any(abs(x or 0) == 1 for n, x in enumerate(stream.strides) if n != tile.vector)
-    plain = 1 if window.tensor in frame.scratch and not is_shifted else whole
+    is_ragged = window.indices[-1].extent % lanes and len(frame.dimensions[tile.vector]) == 1
+    plain = 1 if window.tensor in frame.scratch and not (is_shifted or is_ragged) else whole
     if stride is not None and abs(stride) <= 1:
         if tile.adjacent == 1 or stride != 1:
             yield Cost(plain, stride not in (0, 1))

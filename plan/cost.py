@@ -75,13 +75,15 @@ def nest_price(job: Job, nest: Nest, limit: float = math.inf) -> Price:
         return Price(computing, terms)
     traffic = traffic_of(frame, nest, loops)
     near, *far = traffic.overlapped
+    # A core works ahead while it waits for the start of a run, if it has anything to do.
+    hidden = min(traffic.stalls, computing) / 2
     # Fewer instructions for each line let a core keep more lines in flight.
     waiting = overlapping(computing, near, sum(far)) - computing + 0.15 * min(computing, sum(far))
     if moved := near**3 + sum(far) ** 3:
         terms[job.machine.memories[1].name] = waiting * near**3 / moved
         for memory, cycles in zip(job.machine.memories[2:], far, strict=True):
             terms[memory.name] = waiting * sum(far) ** 2 * cycles / moved
-    terms["short runs"] = traffic.stalls
+    terms["short runs"] = traffic.stalls - hidden
     packing = sum(_packing_cycles(frame, nest, loops, operand) for operand in nest.packed)
     terms["packing"] = overlapping(packing, traffic.packing) * 1.2
     terms["code size"] = computing * _CODE_SIZE * issue.inner.total / issue.iterations

@@ -232,6 +232,7 @@ class Issue:
             # Each row has edges: a masked tail, and a slower step at each border.
             is_symbolic = bool(frame.masks[vector] & ~frame.job.static & frame.job.whole)
             edges = 0.3 * (is_symbolic or frame.extents[vector] % frame.lanes > 0)
+            edges += vector in frame.reduce and not self.body.is_rectangular
             edges += 1.5 * any(x.window.bordered & frame.masks[vector] for x in frame.reads)
             steps = ceiling(frame.extents[vector], tile[vector])
             cycles += min(edges, steps) * self.inner.total / self.core.issue_width / steps
@@ -256,7 +257,7 @@ class Issue:
             bound: overlapped + 0.02 * inner.loads + 0.06 * loop,
             "outer loops": 1.2 * max(self._busy(self.outer).values()),
             "spills": _SPILL * max(excess, 0) * self.iterations * self._copies(frame.reduce),
-            "loop overhead": self._overhead() + self.body.latency / 2,
+            "loop overhead": self._overhead(),
         }
 
 

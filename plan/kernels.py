@@ -19,6 +19,7 @@ from .traffic import bytes_of, restart_cycles
 
 # Cycles to find a box's bounds and enter its loops.
 _BOX_CYCLES = 12
+_STORE_FORWARDING = 5
 _PREFETCHED_CYCLES = 3000
 _ROUGH_EXTENT = 64
 _FINALISTS = 2
@@ -102,12 +103,19 @@ def _tasks(kernel: Kernel, shared: Shared) -> int:
     )
 
 
+def _box_cycles(job: Job, cycles: float) -> float:
+    """A box waits for the one before it, which for a scan is the same elements' previous step."""
+    if job.body.in_scan:
+        return overlapping(cycles, job.body.latency + _STORE_FORWARDING)
+    return cycles + _BOX_CYCLES + job.body.latency / 2
+
+
 def _cycles(machine: Machine, kernel: Kernel, plan: Plan) -> tuple[float, float]:
     """The kernel's time, and the part of its work that goes on its own inputs and results."""
     jobs, fetching = jobs_of(machine, kernel, plan.shared), _fetching(machine, kernel, plan.shared)
     work = in_turn = all_moving = all_waiting = 0.0
     for (job, box), nest, (moving, waiting) in zip(jobs, plan.nests, fetching, strict=True):
-        own = (cycles_of(job, nest) + _BOX_CYCLES) * box.runs
+        own = _box_cycles(job, cycles_of(job, nest)) * box.runs
         if nest.blocks.is_parallel:
             moving, waiting = moving / machine.threads, waiting / machine.threads
         work, in_turn = work + own, in_turn + overlapping(own, moving)
@@ -127,9 +135,10 @@ def _cycles(machine: Machine, kernel: Kernel, plan: Plan) -> tuple[float, float]
 def plan_price(machine: Machine, kernel: Kernel, plan: Plan) -> Price:
     terms: dict[str, float] = defaultdict(float)
     for (job, box), nest in zip(jobs_of(machine, kernel, plan.shared), plan.nests, strict=True):
-        for name, cycles in nest_price(job, nest).terms.items():
+        price = nest_price(job, nest)
+        for name, cycles in price.terms.items():
             terms[name] += cycles * box.runs
-        terms["loop overhead"] += _BOX_CYCLES * box.runs
+        terms["latency"] += (_box_cycles(job, price.cycles) - price.cycles) * box.runs
     cycles, terms["inputs and results"] = _cycles(machine, kernel, plan)
     return Price(cycles, terms)
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ..graph.body import Window
@@ -18,6 +20,8 @@ Shared = tuple[Level, ...]
 
 # Rows in a strip that one thread slides through, if their number is not known.
 _STRIP_ROWS = 64
+# A window may move by several rows at once, which then share their loads.
+_ROWS_TOGETHER = 4
 
 
 class Box(NamedTuple):
@@ -167,18 +171,20 @@ class _Candidates:
         extent, threads = kernel.extents[axis], self.machine.threads
         parts = {ceiling(n * threads, math.prod(kernel.extents[x] for x in outer)) for n in (1, 4)}
         strips = {ceiling(extent, n) for n in parts} if self.static[axis] else {_STRIP_ROWS}
-        sliding = self._level({axis: unit}, self.producers, slides=True)
-        for strip in sorted(strips):
-            rows = outer | {axis: self._even(axis, strip)}
+        for strip, step in itertools.product(sorted(strips), (unit, _ROWS_TOGETHER * unit)):
+            if step >= strip:
+                continue
+            sliding = self._level({axis: step}, self.producers, slides=True)
+            rows = outer | {axis: ceiling(strip, step) * step}
             yield self._level(rows, ()), sliding
             for column in inner[:1]:
+                columns = partial(self._columns, rows, sliding, column)
+                for width in self._fitting(columns, column):
+                    if width < kernel.extents[column] or not self.static[column]:
+                        yield columns(self._even(column, width))
 
-                def columns(step: int, rows: dict[int, int] = rows, column: int = column) -> Shared:
-                    return self._level(rows | {column: step}, ()), sliding
-
-                for step in self._fitting(columns, column):
-                    if step < kernel.extents[column] or not self.static[column]:
-                        yield columns(self._even(column, step))
+    def _columns(self, rows: dict[int, int], sliding: Level, axis: int, step: int) -> Shared:
+        return self._level(rows | {axis: step}, ()), sliding
 
     def with_steps(self, shared: Shared) -> Iterator[Shared]:
         """The members that follow a reduction's steps, moved inside its loop."""
