@@ -297,7 +297,14 @@ def _widest(view: View, axis: IterVar) -> int:
 
 
 def node_of(context: Context, view: View, epilogue: View | None = None) -> Node:
-    if epilogue is not None:
+    if (view, epilogue) not in context.nodes:
+        context.nodes[view, epilogue] = _node(context, view, epilogue)
+    return context.nodes[view, epilogue]
+
+
+def _node(context: Context, view: View, epilogue: View | None) -> Node:
+    orders = context.sizes.orders
+    if epilogue is not None and orders.get(epilogue.tensor.op) != orders.get(view.tensor.op):
         # The loops follow the storage that is written, which is the epilogue's.
         view = View(view.stage, view.definition, view.sizes)
         view.spatial = view.sizes.stored(

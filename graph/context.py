@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from ..ir.errors import InternalError
 from ..ir.expr import Expr
@@ -16,6 +16,9 @@ from ..schedule.stage import Stage
 from .choices import Choices, Option
 from .sizes import Sizes
 from .views import View
+
+if TYPE_CHECKING:
+    from .body import Node
 
 
 @dataclass(eq=False)
@@ -33,6 +36,11 @@ class Context:
     scheduled: set[Stage] = field(default_factory=set)
     stored: set[Stage] = field(default_factory=set)
     cycles: float = 0  # the estimate for the stages that are planned so far
+    nodes: dict[tuple[View, View | None], Node] = field(default_factory=dict)
+    # Each operation's view, with the layouts and the number of inlined tensors that it was made for.
+    _views: dict[Operation, tuple[View, list[Sequence[int] | None], int]] = field(
+        default_factory=dict
+    )
 
     def pick(
         self, stage: Stage, name: str, default: Option, others: Iterable[Option] = ()
@@ -57,4 +65,13 @@ class Context:
 
     def view_of(self, stage: Stage) -> View:
         assert isinstance(stage.op, ComputeOp | ScatterOp)
-        return View(stage, stage.op.definition.map(self.expanded), self.sizes)
+        known, orders, count = self._views.get(stage.op, (None, None, 0))
+        if known is None or count != len(self.inliner.definitions):
+            known = View(stage, stage.op.definition.map(self.expanded), self.sizes)
+        elif orders != self._orders(known):
+            known = View(stage, known.definition, self.sizes)
+        self._views[stage.op] = known, self._orders(known), len(self.inliner.definitions)
+        return known
+
+    def _orders(self, view: View) -> list[Sequence[int] | None]:
+        return [self.sizes.orders.get(tensor.op) for tensor in (view.tensor, *view.inputs)]

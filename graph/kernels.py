@@ -23,7 +23,7 @@ from .context import Context
 from .dataflow import readers_of
 from .footprint import Reach, reach_of, union_of
 
-_MOST_MEMBERS = 24
+_MOST_MEMBERS = 16
 # A producer may cost more than it saves and still lead to one that repays it, as the second
 # product of attention leads to the scores. So many are tried, if each loses at most this share.
 _LOOKAHEAD = 5

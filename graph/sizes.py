@@ -52,7 +52,8 @@ class Sizes:
         return [items[place] for place in self.orders.get(tensor.op, range(len(items)))]
 
     def concrete(self, expr: Expr, axes: Iterable[Var] = ()) -> Expr:
-        sizes = sorted(expr.variables.difference(axes), key=lambda var: var.serial)
+        if not (sizes := sorted(expr.variables.difference(axes), key=lambda var: var.serial)):
+            return expr
         for var in sizes:
             if var not in self.values and var.dtype is INDEX:
                 assumed = _ASSUMED_SIZES[len(self.values) % len(_ASSUMED_SIZES)]

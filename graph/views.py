@@ -76,6 +76,8 @@ class View:
         self.name = stage.origin_op.name
         self.tensor = stage.origin_op.output(0)
         self.in_scan = False
+        # Each entry holds its indices, so that the ids in its key stay valid.
+        self._accesses: dict[tuple[int, ...], tuple[Access, Sequence[Expr]]] = {}
         self.variables = {each.var: each.axis for each in definition.domain}
         self.extents = sizes.extents(definition)
         axes = [each.axis for each in definition.domain]
@@ -145,9 +147,13 @@ class View:
         )
 
     def access(self, tensor: Tensor, indices: Sequence[Expr]) -> Access:
-        concrete = [self.sizes.concrete(index, self.variables) for index in indices]
-        shape = self.sizes.stored(tensor, self.sizes.shape(tensor))
-        return self._access(tensor, self.sizes.stored(tensor, concrete), shape)
+        key = (id(tensor), *map(id, indices))
+        if key not in self._accesses:
+            concrete = [self.sizes.concrete(index, self.variables) for index in indices]
+            shape = self.sizes.stored(tensor, self.sizes.shape(tensor))
+            access = self._access(tensor, self.sizes.stored(tensor, concrete), shape)
+            self._accesses[key] = access, indices
+        return self._accesses[key][0]
 
     def strides(self, index: Expr) -> dict[IterVar, int | None]:
         """How far each axis that moves an index moves it, None if irregularly."""
@@ -176,6 +182,10 @@ class View:
 
     def accesses(self, exprs: Sequence[Expr]) -> list[Access]:
         return [self.access(load.tensor, load.operands) for load in loads_of(exprs)]
+
+    @cached_property
+    def inputs(self) -> list[Tensor]:
+        return [load.tensor for load in loads_of(self.definition.expressions())]
 
     @cached_property
     def reads(self) -> list[Access]:

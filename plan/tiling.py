@@ -106,7 +106,7 @@ class _Candidates:
         return Level(tuple(cut), sizes, placed, slides=slides)
 
     def _is_innermost(self, axis: int) -> bool:
-        """Whether a member with much of the work is stored along the axis, as its lanes will run."""
+        """Whether a member with much of the work is stored along the axis, so has lanes there."""
         most = max(member.body.points * member.repeats for member in self.kernel.members)
         for member in (x for x in self.kernel.members if 16 * x.body.points * x.repeats >= most):
             real = [x for n, x in enumerate(member.reaches) if member.body.extents[n] > 4]
