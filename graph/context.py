@@ -37,7 +37,7 @@ class Context:
     stored: set[Stage] = field(default_factory=set)
     cycles: float = 0  # the estimate for the stages that are planned so far
     nodes: dict[tuple[View, View | None], Node] = field(default_factory=dict)
-    # Each operation's view, with the layouts and the number of inlined tensors that it was made for.
+    # Each operation's view, with the layouts and the count of inlined tensors when it was made.
     _views: dict[Operation, tuple[View, list[Sequence[int] | None], int]] = field(
         default_factory=dict
     )
