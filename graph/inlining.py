@@ -24,19 +24,24 @@ _COST_OF_STORING = 6
 _COST_OF_A_SECOND_PASS = 12
 # Up to this many positions of short axes are unrolled, and share what does not vary with them.
 _MOST_SHARED = 16
+_MOST_CHANNELS = 4
+# Instructions that a gathered vector is worth.
+_GATHER = 20
 # A GPU has far more arithmetic for each byte, and a stored stage is another launch.
 _COST_ON_A_GPU = 64
 # A reader's expression stops growing here, to keep its registers and its compile time in hand.
 _LARGEST_EXPRESSION = 1_500
 _MOST_DISTINCT_READS = 32
 
+# The stage that will hold a read, and the indices there.
+Use = tuple[Stage, Sequence[Expr]]
+
 
 def inline_stages(context: Context) -> None:
     """Readers first, so that each stage knows every element that is asked of it, and by whom."""
     schedule, sizes = context.schedule, context.sizes
     candidates = set(inlinable_stages(schedule)) - context.stored
-    # For each operation: the stage that will hold a read of it, and the indices there.
-    reads: dict[Operation, dict[tuple[int, ...], tuple[Stage, Sequence[Expr]]]] = defaultdict(dict)
+    reads: dict[Operation, dict[tuple[int, ...], Use]] = defaultdict(dict)
     points: dict[Stage, int] = {}
     idle: set[Stage] = set()
     weight: dict[Stage, int] = defaultdict(int)
@@ -66,9 +71,7 @@ def inline_stages(context: Context) -> None:
             and fits
             and not choosing_axes(definition)
             and not _is_gathered_transposition(definition, uses, evaluations)
-            and _pays(
-                context, stage, definition, evaluations, precomputed, _budget(context, stage, uses)
-            )
+            and _pays(context, stage, uses, evaluations, precomputed)
         ):
             stage.compute_inline()
             context.inliner.definitions.update(dict.fromkeys(stage.origin_op.outputs, definition))
@@ -88,12 +91,12 @@ def _sharing(context: Context, host: Stage, indices: Sequence[Expr]) -> int:
         return 1
     used = {var for index in indices for var in index.variables}
     others = [x.extent for x in host.op.definition.elements if x.var not in used]
-    copies = math.prod(int(x) for x in others if isinstance(x, Const) and 0 < int(x) <= 4)
+    copies = math.prod(int(x) for x in others if isinstance(x, Const) and _is_short(x))
     return copies if copies <= _MOST_SHARED else 1
 
 
 def _is_gathered_transposition(
-    definition: Definition, uses: Sequence[tuple[Stage, Sequence[Expr]]], evaluations: float
+    definition: Definition, uses: Sequence[Use], evaluations: float
 ) -> bool:
     """Whether rows that data picks, many times over, would become columns. No pack undoes that."""
     if evaluations < 4 or not any(x.reads_memory for _, indices in uses for x in indices[:-1]):
@@ -114,7 +117,7 @@ def _without_idle_divisions(definition: Definition) -> Sequence[Expr]:
     return analyzer.simplify_all(definition.values)
 
 
-def _budget(context: Context, stage: Stage, uses: Sequence[tuple[Stage, Sequence[Expr]]]) -> int:
+def _budget(context: Context, stage: Stage, uses: Sequence[Use]) -> int:
     """The instructions that recomputing may add for each element."""
     if context.target.is_gpu:
         return _COST_ON_A_GPU
@@ -124,21 +127,33 @@ def _budget(context: Context, stage: Stage, uses: Sequence[tuple[Stage, Sequence
     return _COST_OF_A_SECOND_PASS if is_large and is_single else _COST_OF_STORING
 
 
+def _gathering(definition: Definition, uses: Sequence[Use]) -> int:
+    """The instructions that an evaluation gains if data picks its column: each of its loads along
+    the row becomes a gather, where storing it would leave one."""
+    long = [n for n, x in enumerate(definition.elements) if not _is_short(x.extent)]
+    if not long or not any(indices[long[-1]].reads_memory for _, indices in uses):
+        return 0
+    column = definition.elements[long[-1]].var
+    return _GATHER * max(sum(column in x.variables for x in loads_of(definition.values)) - 1, 0)
+
+
+def _is_short(extent: Expr) -> bool:
+    """Whether an axis is one of channels, which are unrolled."""
+    return isinstance(extent, Const) and 0 < int(extent) <= _MOST_CHANNELS
+
+
 def _pays(
-    context: Context,
-    stage: Stage,
-    definition: Definition,
-    evaluations: float,
-    precomputed: bool,
-    budget: int,
+    context: Context, stage: Stage, uses: Sequence[Use], evaluations: float, precomputed: bool
 ) -> bool:
+    assert isinstance(stage.op, ComputeOp)
+    definition, budget = stage.op.definition, _budget(context, stage, uses)
     loads = len(loads_of(definition.values))
     cost = operation_count(_without_idle_divisions(definition)) + max(loads - 1, 0)
     if not loads:
         return cost * (evaluations - 1) <= _COST_OF_STORING or not definition.values[0].variables
     if precomputed:
         return cost == 0
-    extra = cost * (evaluations - 1)
+    extra = cost * (evaluations - 1) + _gathering(definition, uses) * evaluations
     if budget / 4 < extra < budget * 16:
         return context.flag(stage, "inline", extra <= budget)
     return extra <= budget
