@@ -50,7 +50,7 @@ def option_parser(description):
     parser.add_argument("--target", default="llvm", help="such as 'llvm -mcpu=haswell'")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--write", action="store_true", help="update docs/performance.md")
+    parser.add_argument("--write", action="store_true", help="update the table in docs/")
     return parser
 
 
@@ -123,8 +123,8 @@ def table(rows, peers_of, options):
     yield f"| **worst** | | | **{min(speeds):.2f}x** | |"
 
 
-def publish(section, lines, options):
-    """Print each line as it is measured, and if asked put them in the performance page."""
+def publish(section, lines, options, page="performance.md"):
+    """Print each line as it is measured, and if asked put them in a page of the manual."""
     threads = f"{options.threads} thread{'s' * (options.threads > 1)}"
     target = "" if options.target == "llvm" else f" for `{options.target}`"
     printed = []
@@ -132,4 +132,4 @@ def publish(section, lines, options):
         print(line, flush=True)
         printed.append(line)
     if options.write:
-        write_section(DOCS / "performance.md", section, "\n".join(printed))
+        write_section(DOCS / page, section, "\n".join(printed))
