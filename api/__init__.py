@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from .driver.reference.evaluate import evaluate
     from .ir.target import Target
     from .lower.passes import watch_passes
-    from .plan.planner import auto_schedule
+    from .plan.planner import auto_schedule, explain
     from .runtime import nd
     from .runtime.device import cpu, cuda, device, gpu, vulkan
     from .runtime.packed import get_global_func, register_func
@@ -60,6 +60,7 @@ __all__ = [
     "cuda",
     "device",
     "evaluate",
+    "explain",
     "get_global_func",
     "get_num_threads",
     "gpu",
@@ -99,7 +100,7 @@ _HOMES = {
         ".runtime.device": "cpu cuda device gpu vulkan",
         ".runtime.packed": "get_global_func register_func",
         ".runtime.threads": "get_num_threads set_num_threads",
-        ".plan.planner": "auto_schedule",
+        ".plan.planner": "auto_schedule explain",
         ".tune.tuner": "tune",
     }.items()
     for name in names.split()

@@ -12,7 +12,7 @@ import typer
 from . import common
 
 _TARGETS = ("llvm", "cuda", "vulkan")
-_EXTRAS = {"tune": ("xgboost", "matplotlib"), "cluster": ("distributed",)}
+_EXTRAS = {"tune": ("matplotlib",), "cluster": ("distributed",)}
 
 
 def _facts(again: bool) -> dict[str, Any]:

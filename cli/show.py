@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..ir.errors import ArgumentError
 from . import common, show_passes
+
+if TYPE_CHECKING:
+    from ..schedule.schedule import Schedule
+    from ..tune.problem import Problem
 
 
 @common.plain_messages()
@@ -16,6 +20,9 @@ def command(
     words: common.Words = None,
     schedule: Annotated[
         bool, typer.Option("--schedule", help="The schedule as Python (the default).")
+    ] = False,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Each kernel's plan, its cost and its rivals.")
     ] = False,
     loops: Annotated[bool, typer.Option("--loops", "--ir", help="The loop IR.")] = False,
     llvm: Annotated[bool, typer.Option("--llvm", help="The optimised LLVM IR.")] = False,
@@ -36,7 +43,7 @@ def command(
     winograd: common.Winograd = False,
     as_json: common.AsJson = False,
 ) -> None:
-    """Print a workload's schedule, loop IR, passes, LLVM IR or assembly."""
+    """Print a workload's schedule, the reasons for it, its loop IR, passes, LLVM IR or assembly."""
     from ..driver.build import build, lower
 
     problem = common.load(workload, words, target, threads, winograd=winograd)
@@ -47,7 +54,9 @@ def command(
     plan = problem.plan().schedule if tuned is None else tuned.schedule
     texts, facts = {}, {}
     watches = passes or after or timed or verify
-    if schedule or not (loops or llvm or asm or watches):
+    if explain:
+        texts["explanation"] = _explanation(problem, None if tuned is None else plan, log)
+    if schedule or not (explain or loops or llvm or asm or watches):
         texts["schedule"] = plan.to_python()
     if loops:
         with machine:
@@ -67,3 +76,19 @@ def command(
     else:
         parts = [*texts.values(), *show_passes.as_texts(facts)]
         typer.echo("\n\n".join(text.rstrip("\n") for text in parts))
+
+
+def _explanation(problem: Problem, tuned: Schedule | None, log: str | None) -> str:
+    """A record holds no reasons, so its schedule is planned again from its choices."""
+    from ..driver.tuned.records import allowed, best_record, key_of, load_records
+    from ..graph.choices import Choices
+
+    if tuned is None:
+        return problem.plan().explanation()
+    key = key_of(problem.outputs, problem.constants, problem.target, problem.threads)
+    record = best_record(allowed(load_records(log, key, winners_suffice=True), problem.winograd))
+    planning = problem.recalled(log) if record is None else problem.plan(Choices(record.choices))
+    if planning is not None and planning.schedule.trace() == tuned.trace():
+        return f"as tuned:\n\n{planning.explanation()}"
+    note = "the tuning record's schedule is none of the planner's; without it:"
+    return f"{note}\n\n{problem.plan().explanation()}"

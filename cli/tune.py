@@ -30,9 +30,7 @@ def command(
     sizes: common.Sizes = None,
     log: common.Log = None,
     plot: Annotated[str | None, typer.Option(metavar="FILE", help="Draw the curve.")] = None,
-    search: Annotated[
-        str | None, typer.Option(help="xgboost (the default, if installed), analytic or random.")
-    ] = None,
+    search: Annotated[str | None, typer.Option(help="analytic (the default) or random.")] = None,
     seed: Annotated[int | None, typer.Option(help="The seed of the search.")] = None,
     timeout: Annotated[float, typer.Option(help="Seconds allowed for one build or run.")] = 10.0,
     cluster: Annotated[

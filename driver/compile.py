@@ -14,7 +14,6 @@ from ..ir.fingerprint import Fingerprints
 from ..ir.operation import PlaceholderOp
 from ..ir.target import Target
 from ..ir.tensor import Tensor
-from ..plan.planner import auto_schedule
 from ..runtime.device_limits import resolve_target
 from ..runtime.gate import return_free_memory
 from ..runtime.threads import get_num_threads
@@ -27,7 +26,8 @@ from .device_kernel import DeviceKernel
 from .garbage import fewer_collections
 from .kernel import Kernel
 from .progress import begin_phase, compiling
-from .tuned.recorded import build_recorded
+from .tuned.kernel_records import load_kernel_choices
+from .tuned.recorded import build_recorded, plan_recorded
 
 __all__ = ["compile"]
 
@@ -73,16 +73,20 @@ def compile(
         return ComplexKernel(real, inputs, outputs) if has_complex(inputs, outputs) else real
 
     def plan() -> Schedule:
-        return auto_schedule(results, machine, constants=list(values), winograd=winograd)
+        recorded = load_kernel_choices(records, machine, threads := get_num_threads())
+        return cached_schedule(
+            computation,
+            [list(values), threads, bool(winograd), recorded],
+            machine,
+            lambda: plan_recorded(results, values, machine, threads, recorded, winograd).schedule,
+        )
 
     if not isinstance(schedule, Schedule | None):
         raise _refuse(f"schedule is {schedule!r}", "give one from te.create_schedule")
     with compiling(results[0].name), fewer_collections():
         if schedule is not None:
             return build(schedule)
-        kernel = build_recorded(results, values, machine, records, build, winograd)
-        options = [list(values), get_num_threads(), bool(winograd)]
-        return kernel or build(cached_schedule(computation, options, machine, plan))
+        return build_recorded(results, values, machine, records, build, winograd) or build(plan())
 
 
 def compile_schedule(

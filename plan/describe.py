@@ -29,7 +29,7 @@ def describe_nest(node: Node, job: Job, nest: Nest, by_name: bool = True) -> str
             (node.operands[n][0].name if by_name else str(n)) + " ahead" * (n in nest.packed_ahead)
             for n in nest.packed
         ],
-        "stores": ["past the caches"] * nest.streams,
+        "stores": ["past the caches"] * (nest.streams and by_name),
     }
     return "; ".join(f"{key} {', '.join(x)}" for key, x in parts.items() if x) or "one element"
 

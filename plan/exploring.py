@@ -9,6 +9,7 @@ from ..schedule.stage import Stage
 from .beam import Neighbours, Point
 
 MOST_OPTIONS = 10
+_MOST_REPEATS = 3
 _UNCHANGED = "as planned"
 
 
@@ -22,7 +23,14 @@ def chosen(
 def moved(
     context: Context, stage: Stage, point: Point, moves: Mapping[str, Neighbours[Point]]
 ) -> Point:
-    """Each move is one choice, among the neighbours of what the choices before it gave."""
+    """Each move is a choice among the neighbours of what the choices before it gave. One that
+    goes to the next size is offered again once it is taken, so that it can go further."""
     for name, move in moves.items():
-        point = chosen(context, stage, name, point, {y: x for x, y in move(point).items()})
+        seen = {point}
+        for repeat in range(_MOST_REPEATS):
+            others = {label: each for each, label in move(point).items() if each not in seen}
+            before, point = point, chosen(context, stage, name + " again" * repeat, point, others)
+            if point == before or not any(map(str.isdigit, others)):
+                break
+            seen.update(others.values())
     return point

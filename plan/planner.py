@@ -23,9 +23,10 @@ from ..schedule.schedule import Schedule, create_schedule
 from .beam import Point
 from .cpu import CpuStrategy
 from .explain import explain_plan
+from .sharing import Changes, KernelChoices, SharedPlans
 from .strategy import Strategy, Views
 
-__all__ = ["auto_schedule"]
+__all__ = ["auto_schedule", "explain"]
 
 
 @dataclass(eq=False)
@@ -35,6 +36,7 @@ class Planning:
     schedule: Schedule
     cycles: float = 0
     reasons: list[Callable[[], Iterator[str]]] = field(default_factory=list)
+    changes: Changes = field(default_factory=Changes)
 
     def explanation(self) -> str:
         return "\n\n".join("\n".join(lines()) for lines in self.reasons)
@@ -51,6 +53,14 @@ def auto_schedule(
     return plan_computation(outputs, target, constants, get_num_threads(), None, winograd).schedule
 
 
+def explain(
+    outputs: Any, target: Any = None, *, constants: Collection[Tensor] = (), winograd: bool = False
+) -> str:
+    """Why `auto_schedule` gives what it does: each kernel's plan, its cost and its rivals."""
+    threads = get_num_threads()
+    return plan_computation(outputs, target, constants, threads, None, winograd).explanation()
+
+
 def plan_computation(
     outputs: Any,
     target: Any,
@@ -58,8 +68,9 @@ def plan_computation(
     threads: int,
     choices: Choices | None = None,
     winograd: bool = False,
+    recorded: KernelChoices | None = None,
 ) -> Planning:
-    """The plans that `choices` selects, or else the cheapest, for so many threads."""
+    """The plans that `choices` selects, else the `recorded` ones, else the cheapest."""
     target, schedule = resolve_target(target), create_schedule(outputs)
     canonicalize(schedule)
     context = Context(schedule, target, threads, choices, constant_operations(schedule, constants))
@@ -71,10 +82,10 @@ def plan_computation(
     if winograd:
         use_winograd(context)
         context.constants = constant_operations(schedule, constants)
-    return _plan(context, CpuStrategy(context))
+    return _plan(context, CpuStrategy(context), recorded or {})
 
 
-def _plan(context: Context, strategy: Strategy[Point]) -> Planning:
+def _plan(context: Context, strategy: Strategy[Point], recorded: KernelChoices) -> Planning:
     def cut(views: Views) -> list[Group]:
         return cut_into_kernels(context, _nodes(context, strategy, views), strategy.cycles)
 
@@ -82,15 +93,16 @@ def _plan(context: Context, strategy: Strategy[Point]) -> Planning:
     views = views_of(context)
     if [view for view in views.values() if strategy.factor(view)]:
         views = views_of(context)
-    planning = Planning(context.schedule)
+    plans = SharedPlans(context, strategy, recorded)
+    planning = Planning(context.schedule, changes=plans.changes)
     for group in reversed(strategy.groups(views, cut)):
-        plan = strategy.best(group.kernel)
-        if context.choices is not None:
-            plan = strategy.explored(group, plan)
+        plan, cycles = plans.plan(group), 0.0
         strategy.apply(group, plan)
         if group.nodes[0].result.stage.origin_op not in context.constants:
-            planning.cycles += strategy.price(group.kernel, plan).cycles
+            cycles = strategy.price(group.kernel, plan).cycles
             planning.reasons.append(partial(explain_plan, strategy, group, plan))
+        planning.cycles += cycles
+        plans.count(group, cycles)
     return planning
 
 

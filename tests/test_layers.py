@@ -17,7 +17,7 @@ ROOT = Path(__file__).parent.parent
 LAYERS = """ir runtime schedule te lower backends graph plan driver topi tune compat cli
 api""".split()  # noqa: SIM905
 HEAVY = """sympy mpmath islpy dask distributed cuda vulkan rich typer click ml_dtypes filelock torch
-xgboost matplotlib pytest""".split()  # noqa: SIM905
+matplotlib pytest""".split()  # noqa: SIM905
 
 
 def nodes(tree, at_run_time):

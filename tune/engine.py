@@ -231,6 +231,7 @@ class Engine:
             self._finalists = ranked[: _FINALISTS + 2]
             if is_first:
                 self.default = self.leader = entry
+                self.search.follow(candidate, entry.seconds)
         if candidate.identity not in self.known:
             self.trials += 1
             self.search.observe(candidate, outcome.seconds or math.inf)
@@ -321,6 +322,7 @@ class Engine:
 
     def _crown(self, entry: Entry, beaten: Sequence[Entry]) -> None:
         self.leader, self._last_lead = entry, self.trials
+        self.search.follow(entry.candidate, entry.seconds)
         self.listener.winner(entry, [*self._retired, *(x.candidate for x in beaten)], self.speedup)
 
     def _final(self) -> None:

@@ -13,7 +13,8 @@ from ..driver.complex_arrays import real_tensors
 from ..driver.constants import is_symbolic
 from ..driver.kernel import Kernel
 from ..driver.reference.arguments import bind_arguments
-from ..driver.tuned.recorded import build_recorded
+from ..driver.tuned.kernel_records import load_kernel_choices
+from ..driver.tuned.recorded import build_recorded, plan_recorded
 from ..driver.tuned.records import Place
 from ..graph.choices import Choices
 from ..ir.errors import ArgumentError, user_location
@@ -97,10 +98,23 @@ class Problem:
             schedule, self.inputs, self.outputs, self.constants, self.target, several, cache=cache
         )
 
+    def recalled(self, records: Place | None) -> Planning | None:
+        """The planning under the records of its kernels, if any of them has one."""
+        if not (recorded := load_kernel_choices(records, self.target, self.threads)):
+            return None
+        planning = plan_recorded(
+            self.outputs, self.constants, self.target, self.threads, recorded, self.winograd
+        )
+        return planning if planning.changes.recalled else None
+
     def recorded_kernel(self, records: Place | None) -> Kernel | None:
-        return build_recorded(
+        """What `compile` gives, if any record bears on it."""
+        kernel = build_recorded(
             self.outputs, self.constants, self.target, records, self.compile, self.winograd
         )
+        if kernel is None and (planning := self.recalled(records)):
+            return self.compile(planning.schedule)
+        return kernel
 
 
 def make_problem(

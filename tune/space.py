@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
@@ -11,8 +10,16 @@ from typing import Any, Protocol
 from ..driver.tuned.recorded import replayed
 from ..driver.tuned.records import digest_of
 from ..graph.choices import Choices, Option, Value
+from ..plan.planner import Planning
 from .measuring import Program
 from .problem import Problem
+
+# These knobs decide which kernels and loops there are. The others only adjust a loop.
+_OF_A_KERNEL = frozenset(
+    ["epilogue", "inline", "innermost", "partial_results", "producers", "tiles", "winograd"]
+)
+_STRUCTURAL = _OF_A_KERNEL | {"fuse", "nest", "parts", "tensor_cores", "transpose"}
+_STRUCTURAL_PRIORITY = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,16 +27,18 @@ class Candidate:
     """`recipe` is what the space builds it from. Equal programs have the same `identity`.
 
     `options` has the default of each knob first, and `changes` the knobs that are off it.
-    `estimate` is proportional to the time that the analytic model expects.
+    `priorities` says how much may be gained from each knob, and `estimate` is proportional to the
+    time that the cost function expects. `kernels` has the changes again, by the key of each kernel.
     """
 
     identity: str
     recipe: Any
     changes: Mapping[str, Value] = field(default_factory=dict)
     options: Mapping[str, Sequence[Value]] = field(default_factory=dict)
-    features: Mapping[str, float] = field(default_factory=dict)
+    priorities: Mapping[str, float] = field(default_factory=dict)
     estimate: float = 1.0
     is_usable: bool = True  # if not, it is only a stepping stone to its neighbours
+    kernels: dict[str, dict[str, Value]] = field(default_factory=dict)
 
 
 class Space(Protocol):
@@ -56,8 +65,8 @@ class _RandomChoices(Choices):
         return chosen
 
 
-class RuleSpace:
-    """The decisions of the auto-scheduler. A recipe is a schedule's trace."""
+class PlanSpace:
+    """The decisions of the planner. A recipe is a schedule's trace."""
 
     def __init__(self, problem: Problem):
         self.problem = problem
@@ -72,14 +81,27 @@ class RuleSpace:
         planning = self.problem.plan(choices)
         trace, estimate = planning.schedule.trace(), max(planning.cycles, 1.0)
         changes = {x: value for x, value in choices.taken.items() if value != choices.options[x][0]}
-        features = {"estimate": math.log(estimate), "changes": len(changes), "steps": len(trace)}
-        for name, value in choices.taken.items():
-            if isinstance(value, str):
-                features |= {f"{name} {word}": 1 for word in enumerate(value.split())}
-            else:
-                default = int(choices.options[name][0])
-                features |= {name: value, f"{name} scale": (1 + abs(value)) / (1 + abs(default))}
-        return Candidate(digest_of(trace), trace, changes, choices.options, features, estimate)
+        priorities = {name: self._priority(planning, name) for name in choices.options}
+        return Candidate(
+            digest_of(trace),
+            trace,
+            changes,
+            choices.options,
+            priorities,
+            estimate,
+            kernels=planning.changes.by_kernel,
+        )
+
+    def _priority(self, planning: Planning, name: str) -> float:
+        """The time that a knob governs, as a share of the slowest kernel's."""
+        stage, _, kind = name.partition(".")
+        if kind == "threads" and self.problem.threads == 1 and not self.problem.target.is_gpu:
+            return 0
+        stakes, share = planning.changes.stakes, 0.5  # a stage that is inlined has no figure
+        if (stake := stakes.get(int(stage))) is not None:
+            cycles = stake.kernel if kind in _OF_A_KERNEL else stake.stage
+            share = cycles / max(1, *(each.kernel for each in stakes.values()))
+        return share * (_STRUCTURAL_PRIORITY if kind in _STRUCTURAL else 1)
 
     def build(self, recipe: Any) -> Program:
         # Built from the trace, so that what is timed is exactly what a record will give.

@@ -1,7 +1,8 @@
-"""`tune`: search the auto-scheduler's decisions, and keep the results as records."""
+"""`tune`: search the planner's decisions, and keep the results as records."""
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
 import time
@@ -27,7 +28,7 @@ from ..driver.tuned.records import (
     load_records,
     standing_winners,
 )
-from ..ir.errors import ArgumentError, user_location
+from ..ir.errors import ArgumentError, ScheduleError, user_location
 from ..ir.expr import Var
 from ..ir.tensor import Tensor
 from ..runtime.paths import user_path
@@ -39,7 +40,7 @@ from .measuring import Outcome, require_timing
 from .problem import Problem, make_problem
 from .record_files import prepare_file
 from .search import make_search
-from .space import Candidate, RuleSpace
+from .space import Candidate, PlanSpace
 
 __all__ = ["CompilerFaultWarning", "Trial", "Tuning", "tune"]
 
@@ -125,6 +126,7 @@ class _Recorder:
             dict(candidate.changes),
             beat,
             outcome.detail[:500],
+            candidate.kernels if beat is not None and candidate.kernels else None,
         )
         self.unsaved.append(record.line())
         self.result.elapsed = time.monotonic() - self.start
@@ -172,6 +174,27 @@ def _ignore(result: Tuning) -> None:
     pass
 
 
+def _first_candidates(
+    space: PlanSpace, earlier: Sequence[Record], records: Place | None
+) -> list[Candidate]:
+    """The default, and whatever `compile` may be using in its place."""
+    problem, first = space.problem, [space.candidate({})]
+    winners = standing_winners(earlier)[:_EARLIER_WINNERS] or filter(None, [best_record(earlier)])
+    for record in winners:
+        # Knobs that the planner no longer has lead elsewhere, but the trace can still compete.
+        candidate = Candidate(record.digest, record.trace, record.choices)
+        with contextlib.suppress(ScheduleError):
+            if (planned := space.candidate(record.choices)).identity == record.digest:
+                candidate = planned
+        first.append(candidate)
+    if planning := problem.recalled(records):
+        first.append(space.candidate(planning.changes.recalled))
+    distinct: dict[str, Candidate] = {}
+    for candidate in first:
+        distinct.setdefault(candidate.identity, candidate)
+    return list(distinct.values())
+
+
 def tune_problem(
     problem: Problem,
     budget: Budget,
@@ -189,18 +212,14 @@ def tune_problem(
         require_timing(problem.requested or problem.target)
     else:
         problem = on_cluster(problem, cluster)
-    space = RuleSpace(problem)
-    chooser, default = make_search(space, search, seed), space.candidate({})
+    space = PlanSpace(problem)
+    chooser = make_search(space, search, seed)
     key = key_of(problem.outputs, problem.constants, problem.target, problem.threads)
     path = prepare_file(records, key.computation)
     earlier = allowed(load_records(path, key), problem.winograd)
     history = {x.digest: (x.choices, x.seconds if x.status == "ok" else None) for x in earlier}
     chooser.remember({key: (x, seconds or math.inf) for key, (x, seconds) in history.items()})
-    winners = standing_winners(earlier)[:_EARLIER_WINNERS] or filter(None, [best_record(earlier)])
-    first = [default]
-    first += [
-        Candidate(x.digest, x.trace, x.choices) for x in winners if x.digest != default.identity
-    ]
+    first = _first_candidates(space, earlier, records)
     result = Tuning(problem, path, chooser.name, len(history))
     recorder = _Recorder(result, start, watch)
     engine = Engine(
@@ -243,7 +262,7 @@ def tune(
     It stops after `seconds` (10 by default) or `trials`, or when every schedule has been tried.
     Results are appended to `records`, by default the user's own store, and a later call resumes
     from them. Candidates run on `examples`, a value for each input; without them, on random data,
-    with the variables set by `sizes`. `search` is "xgboost", "analytic" or "random". `timeout`
+    with the variables set by `sizes`. `search` is "analytic" or "random". `timeout`
     limits each build and each run, and `cluster` is the address of a Dask scheduler to run on.
     `progress` shows a bar, by default if standard error is a terminal. `winograd=True` lets
     candidates use Winograd's method; such a record serves only callers that pass it too.

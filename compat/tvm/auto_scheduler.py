@@ -184,7 +184,7 @@ class RandomModel:
 
 
 class XGBModel(RandomModel):
-    """Evolution, ranked by XGBoost where that is installed."""
+    """The default search, which the planner's cost function guides."""
 
     _search = None
 

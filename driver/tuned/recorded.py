@@ -1,4 +1,4 @@
-"""Building a computation under its best tuning record, if it has one that still works."""
+"""Building a computation under its best tuning record, or else under those of its kernels."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 from ...ir.errors import ScheduleError
 from ...ir.target import Target
 from ...ir.tensor import Tensor
+from ...plan.planner import Planning, plan_computation
+from ...plan.sharing import KernelChoices
 from ...runtime.threads import get_num_threads
 from ...schedule.schedule import Schedule, create_schedule
 from ...schedule.trace import steps_from_data
@@ -59,3 +61,19 @@ def build_recorded(
         message = f"the tuning record of {outputs[0].name!r} in {path} is not used: {reason}"
         warnings.warn(message, RecordWarning, stacklevel=3)
         return None
+
+
+def plan_recorded(
+    outputs: Sequence[Tensor],
+    constants: Collection[Tensor],
+    target: Target,
+    threads: int,
+    recorded: KernelChoices,
+    winograd: bool = False,
+) -> Planning:
+    """The planning in which each kernel takes its recorded choices, if they are still on offer."""
+    planning = plan_computation(outputs, target, list(constants), threads, None, winograd, recorded)
+    for name in planning.changes.misfits:
+        message = f"the tuning record of the kernel {name!r} does not fit it, and is not used"
+        warnings.warn(message, RecordWarning, stacklevel=3)
+    return planning

@@ -57,7 +57,7 @@ class Key(NamedTuple):
 @dataclass(frozen=True)
 class Record:
     """One measurement. A winner has a list `beat`: the digests of the schedules that were timed in
-    turn with it, and lost."""
+    turn with it, and lost. Its `kernels` has the choices of each kernel that it changed."""
 
     computation: str
     target: str
@@ -70,6 +70,7 @@ class Record:
     choices: dict[str, Any] = field(default_factory=dict)
     beat: list[str] | None = None
     detail: str = ""
+    kernels: dict[str, dict[str, Any]] | None = None
 
     @property
     def key(self) -> Key:
@@ -97,6 +98,10 @@ def _is_number(value: Any) -> bool:
     return type(value) in (int, float) and 0 <= value < 1e100
 
 
+def _are_choices(value: Any) -> bool:
+    return isinstance(value, dict) and all(isinstance(each, int | str) for each in value.values())
+
+
 def record_from_line(line: bytes) -> Record:
     """Raises ValueError, with the reason, unless the line is a record that this release reads."""
     try:
@@ -115,8 +120,8 @@ def record_from_line(line: bytes) -> Record:
         and re.fullmatch("[0-9a-f]{64}", record.computation)
         and type(record.threads) is int
         and isinstance(record.trace, list)
-        and isinstance(record.choices, dict)
-        and all(isinstance(value, int | str) for value in record.choices.values())
+        and isinstance(record.kernels, dict | None)
+        and all(map(_are_choices, [record.choices, *(record.kernels or {}).values()]))
         and _is_number(record.time)
         and (_is_number(record.seconds) and record.seconds if record.status == "ok" else True)
     ):
@@ -161,6 +166,12 @@ def file_for(place: Place | None, computation: str) -> Path:
     return path / f"{computation[:32]}.jsonl" if place is None or path.is_dir() else path
 
 
+def stamp_of(path: Path) -> tuple[int, ...]:
+    """It changes whenever the file does."""
+    status = path.stat()
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 @functools.lru_cache(maxsize=8)
 def _index(path: Path, stamp: tuple[int, ...]) -> dict[str, list[tuple[int, bytes]]]:
     """The lines of each computation, found without parsing any."""
@@ -183,10 +194,9 @@ def load_records(place: Place | None, key: Key, winners_suffice: bool = False) -
     """The records under `key`. Raises OSError if the file is there but cannot be read."""
     path = file_for(place, key.computation)
     try:
-        status = path.stat()
+        stamp = stamp_of(path)
     except (FileNotFoundError, NotADirectoryError):
         return []
-    stamp = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     lines = _index(path, stamp).get(key.computation, [])
     if winners_suffice:
         winners = parse_records(path, (each for each in lines if b'"beat"' in each[1]))

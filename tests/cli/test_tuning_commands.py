@@ -82,16 +82,24 @@ def test_show_prints_each_form(run):
     assert "exp(" in shown["loops"] and "define " in shown["llvm"] and "ret" in shown["asm"]
 
 
-@pytest.mark.parametrize(("target", "last"), [("llvm", "expand_math"), ("cuda", "split_kernels")])
-def test_show_watches_the_passes(run, target, last):
+@pytest.mark.parametrize(("target", "own"), [("llvm", "expand_math"), ("cuda", "split_kernels")])
+def test_show_watches_the_passes(run, target, own):
     line = f"show exp 64 --target {target} --passes --time --verify --after flatten_buffers"
     shown = run(f"{line} --after expand_math --json")
-    assert (shown["passes"][0], shown["passes"][-1]) == ("lower_schedule", last)
+    assert shown["passes"][0] == "lower_schedule" and own in shown["passes"]
     assert list(shown["time"])[:-1] == list(dict.fromkeys(shown["passes"])) and shown["verified"]
     before, expanded = (each["loops"] for each in shown["after"])
-    assert "exp(" in before and "exp(" not in expanded
+    assert " exp(" in before and " exp(" not in expanded
     assert "# after flatten_buffers\ndef " in run(line)
     assert "# after verify_loops" not in run(f"show exp 64 --target {target} --after all")
+
+
+def test_show_explains_the_plan_that_is_used(run):
+    text = tw.explain(load_workload("matmul", ["64"] * 3).outputs)
+    assert all(x in text for x in ("kernel C: ", "  cost: ", "lanes ", "  rejected at "))
+    assert run("show matmul 64 64 64 --explain") == text + "\n"
+    run("tune matmul 64 64 64 --trials 1 --log log")
+    assert run("show matmul 64 64 64 --explain --log log --json")["explanation"].endswith(text)
 
 
 def test_info(run):

@@ -10,7 +10,7 @@ from tilewright.driver.tuned.records import Record, computation_of, key_of
 from tilewright.schedule.winograd_builder import toom_cook
 from tilewright.tune import record_files
 from tilewright.tune.problem import make_problem
-from tilewright.tune.space import RuleSpace
+from tilewright.tune.space import PlanSpace
 
 
 def direct(data, weights):
@@ -105,7 +105,7 @@ def test_a_record_that_uses_it_applies_only_when_it_is_allowed(tmp_path):
 @pytest.mark.parametrize("allowed", [False, True])
 def test_the_tuner_tries_it_only_when_it_is_allowed(allowed):
     _, weights, x, w, y = convolution()
-    space = RuleSpace(make_problem([x], y, constants={w: weights}, winograd=allowed))
+    space = PlanSpace(make_problem([x], y, constants={w: weights}, winograd=allowed))
     candidates = [space.candidate({"winograd": True}), space.sample(Random(0))]
     assert any(step[0] == "winograd" for each in candidates for step in each.recipe) == allowed
 

@@ -1,4 +1,4 @@
-"""Decisions of the schedule rules that stray from the defaults."""
+"""Decisions of the planner that stray from the defaults."""
 
 import random
 

@@ -15,6 +15,20 @@ def scale(size=4096, name="B"):
     return a, te.compute((size,), lambda i: a[i] * 3.0, name=name)
 
 
+def dense(layers=1, size=24):
+    """(the inputs, the result) of equal products, each with a bias."""
+    x, weights, bias = inputs = [te.placeholder((size,) * rank) for rank in (2, 2, 1)]
+
+    def layer(x):
+        k = te.reduce_axis((0, size), "k")
+        product = te.compute(x.shape, lambda i, j: te.sum(x[i, k] * weights[k, j], k), "product")
+        return te.compute(x.shape, lambda i, j: product[i, j] + bias[j], "layer")
+
+    for _ in range(layers):
+        x = layer(x)
+    return inputs, x
+
+
 def lines_of(path):
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
 

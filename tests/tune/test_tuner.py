@@ -13,7 +13,7 @@ from tilewright.driver.tuned.json_lines import RecordWarning, append_lines
 from tilewright.driver.tuned.records import record_from_line
 from tilewright.tune import engine, measuring, tuner
 from tilewright.tune.measuring import Outcome, Program
-from tilewright.tune.space import RuleSpace
+from tilewright.tune.space import PlanSpace
 from tilewright.tune.tuner import CompilerFaultWarning
 
 pytestmark = pytest.mark.filterwarnings("error::tilewright.tune.tuner.CompilerFaultWarning")
@@ -87,12 +87,12 @@ def test_a_slow_reference_gives_way_to_the_untuned_kernel(tmp_path, monkeypatch)
 
 def sabotage(monkeypatch, fault):
     """Make every candidate but the default go through `fault`."""
-    build = RuleSpace.build
+    build = PlanSpace.build
 
     def faulty(space, recipe):
         return build(space, recipe) if recipe == space.candidate({}).recipe else fault()
 
-    monkeypatch.setattr(RuleSpace, "build", faulty)
+    monkeypatch.setattr(PlanSpace, "build", faulty)
 
 
 def program_of(body):
@@ -148,6 +148,22 @@ def test_tuning_again_retires_a_winner_that_no_longer_builds(tmp_path, recwarn):
     tune(log, trials=1)
     tw.compile(*scale(), records=log)
     assert not [each for each in recwarn if each.category is RecordWarning]
+
+
+def test_a_winner_whose_knobs_are_gone_still_competes(tmp_path, monkeypatch):
+    tune(log := tmp_path / "log", trials=1)
+    last = record_from_line(log.read_bytes().splitlines()[-1])
+    trace, knobs = [["split", 1, [{"axis": [1, 0]}, 7], {}]], {"1.vectors": 2, "1.threads": True}
+    log.write_bytes(dataclasses.replace(last, trace=trace, choices=knobs).line())
+    code = tw.compile(*scale(), records=log).module.object_code
+
+    def measure(self, job):
+        times = [1e-6 * (1 if x.module.object_code == code else 2) for x in job.programs]
+        return [Outcome("ok", each, "", [each] * job.rounds) for each in times]
+
+    monkeypatch.setattr(measuring.Measurer, "__call__", measure)
+    result = tune(log, trials=3)
+    assert (result.resumed, len(result.trials), result.schedule.trace()) == (1, 3, trace)
 
 
 def test_a_full_disk_stops_the_run_and_keeps_its_result(tmp_path, monkeypatch):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 import time
 from collections.abc import Iterator, Mapping
 from random import Random
@@ -14,19 +13,8 @@ from ....graph.choices import Value
 from ....tune.measuring import Program
 from ....tune.problem import split_arguments
 from ....tune.space import Candidate
-from .entities import Entity, InstantiationError
+from .entities import InstantiationError
 from .task import Task
-
-
-def _features(name: str, position: int, entity: Entity) -> dict[str, float]:
-    values = entity.value if isinstance(entity.value, list | tuple) else [entity.value]
-    features = {name: float(position)}
-    for place, value in enumerate(values):
-        if isinstance(value, numbers.Real) and abs(float(value)) < 1e30:
-            features[f"{name} {place}"] = float(value)
-        else:
-            features[f"{name} {place} {value}"] = 1.0
-    return features
 
 
 class TemplateSpace:
@@ -36,12 +24,9 @@ class TemplateSpace:
     def at(self, index: int) -> Candidate:
         positions = dict(zip(self.knobs.space_map, self.knobs.point2knob(index), strict=True))
         options = {name: range(len(knob)) for name, knob in self.knobs.space_map.items()}
-        features: dict[str, float] = {}
-        for name, knob in self.knobs.space_map.items():
-            features |= _features(name, positions[name], knob[positions[name]])
         changes = {name: position for name, position in positions.items() if position}
         is_usable = self.knobs.is_index_valid(index)
-        return Candidate(str(index), index, changes, options, features, is_usable=is_usable)
+        return Candidate(str(index), index, changes, options, is_usable=is_usable)
 
     def candidate(self, given: Mapping[str, Value]) -> Candidate:
         return self.at(self.knobs.knob2point([int(given.get(x, 0)) for x in self.knobs.space_map]))
@@ -83,6 +68,9 @@ class IndexSearch:
 
     def observe(self, candidate: Candidate, seconds: float) -> None:
         """The order does not depend on results."""
+
+    def follow(self, leader: Candidate, seconds: float) -> None:
+        """Nor does it depend on the leader."""
 
 
 def shuffled(indices: range, random: Random) -> Iterator[int]:

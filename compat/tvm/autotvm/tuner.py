@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from random import Random
 from typing import Any
 
-from ....tune.cost_models import AnalyticModel, cost_model
 from ....tune.engine import INTERRUPTED, TRIAL_SECONDS, Budget, Engine, Entry
 from ....tune.measuring import Outcome
 from ....tune.search import Evolution, Search
@@ -79,7 +78,7 @@ class Tuner:
         self.best_measure_pair: tuple[MeasureInput, MeasureResult] | None = None
         self.best_flops, self.best_iter, self._count = 0.0, 0, 0
         self._space = TemplateSpace(task)
-        self._search: Search = Evolution(self._space, AnalyticModel())
+        self._search: Search = Evolution(self._space)
 
     def tune(
         self,
@@ -172,11 +171,11 @@ class DropletTuner(Tuner):
         ):
             raise refuse(f"start_position is {positions!r}", f"give positions below {sizes}")
         start = dict(zip(task.config_space.space_map, positions, strict=True))
-        self._search = Evolution(self._space, AnalyticModel(), start=start)
+        self._search = Evolution(self._space, start=start)
 
 
 class XGBTuner(Tuner):
-    """Evolution ranked by XGBoost, where that is installed. The settings have no effect."""
+    """The settings have no effect."""
 
     def __init__(
         self,
@@ -190,4 +189,3 @@ class XGBTuner(Tuner):
         log_interval: int = 50,
     ):
         super().__init__(task)
-        self._search = Evolution(self._space, cost_model(None))
