@@ -18,6 +18,7 @@ from .interleave_stores import interleave_stores
 from .limits import check_limits
 from .mask_loads import mask_loads
 from .narrow_integers import narrow_integers
+from .overlap_transfers import overlap_transfers
 from .pad_tiles import pad_tiles
 from .pair_products import pair_products
 from .partition_loops import partition_loops
@@ -68,6 +69,7 @@ def cpu_passes(target: Target) -> list[Pass]:
         partial(shift_windows, target=target),
         partial(interleave_stores, target=target),
         transpose_stores,
+        partial(overlap_transfers, target=target),
         partial(prefetch_streams, target=target),
         hoist_divisions,
         bind_arguments,

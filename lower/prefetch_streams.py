@@ -1,7 +1,7 @@
 """Prefetch ahead of the innermost loops that sweep large buffers from end to end.
 
 Requires explicit vectors and flat indices. A processor's own prefetcher stops at each page and
-fills only the second-level cache. A loop that the schedule prefetches for is left alone.
+fills only the second-level cache. A buffer that a loop nest prefetches already is left alone.
 """
 
 from __future__ import annotations
@@ -57,7 +57,7 @@ class _Stream:
         yield start, stop
 
 
-def _is_large(buffer: Buffer) -> bool:
+def is_large(buffer: Buffer) -> bool:
     size = buffer.size()
     return isinstance(size, Const) and int(size) * buffer.dtype.itemsize >= _SMALLEST_BUFFER_BYTES
 
@@ -71,7 +71,7 @@ def _streams(loop: For, inner: list[Statement]) -> list[_Stream]:
         index: Expr = access.indices[0]
         if operator_of(index) != "ramp" or index.operands[1] is not ONE or access.mask is not TRUE:
             continue
-        if _is_large(access.buffer) and bound.isdisjoint(index.variables):
+        if is_large(access.buffer) and bound.isdisjoint(index.variables):
             form = affine(index.operands[0])
             key = (access.buffer, frozenset((id(x), y) for x, y in form.coefficients.items()))
             stream = streams.setdefault(key, _Stream(access.buffer, form - form.constant))
@@ -109,14 +109,15 @@ def _longest(loop: For) -> int:
 
 
 def prefetch_streams(function: Function, target: Target) -> Function:
-    def visit(statement: Statement, outer: Var | None) -> Statement:
+    def visit(statement: Statement, outer: Var | None, fetched: set[Buffer]) -> Statement:
         if not isinstance(statement, For):
-            return map_children(statement, lambda child: visit(child, outer))
+            return map_children(statement, lambda child: visit(child, outer, fetched))
         inner = list(walk(statement.body))
         if any(isinstance(each, For | While | Prefetch) for each in inner):
-            return map_children(statement, lambda child: visit(child, statement.var))
+            known = fetched | {each.buffer for each in inner if isinstance(each, Prefetch)}
+            return map_children(statement, lambda child: visit(child, statement.var, known))
         line = target.cache_line_bytes
-        streams = _streams(statement, inner)
+        streams = [each for each in _streams(statement, inner) if each.buffer not in fetched]
         added = [x for stream in streams for x in _prefetches(stream, statement, outer, line)]
         # A loop that only reads already has as many misses in flight as the processor allows.
         if len(added) > _MOST_LINES or not any(each.for_writing for each in added):
@@ -125,4 +126,4 @@ def prefetch_streams(function: Function, target: Target) -> Function:
 
     if target.architecture != "x86_64":
         return function
-    return function.with_body(visit(function.body, None))
+    return function.with_body(visit(function.body, None, set()))

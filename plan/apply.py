@@ -18,8 +18,6 @@ from .machine import Machine
 from .packs import PackLoop, schedule_pack
 from .plans import Job, Nest, Plan
 
-# A member with this many instructions for each element has time to fetch the next tile's inputs.
-_BUSY = 14
 _MOST_ROW_TILES_THAT_WAIT = 64
 
 
@@ -54,10 +52,9 @@ def apply_plan(context: Context, machine: Machine, group: Group, plan: Plan) -> 
         for member in level.placed:
             sites[member] = nodes[host], loops[-1].leaf, level.order[-1] if level.slides else None
     _attach(group, sites)
-    busiest = _prefetcher(machine, jobs) if plan.shared else None
     for place, (node, job, nest) in enumerate(zip(nodes, jobs, plan.nests, strict=True)):
         loops_of = _Loops(context, node, job, nest, free[place], shared[place])
-        loops_of.apply(looks_ahead=place == busiest)
+        loops_of.apply()
 
 
 def _axes(node: Node, job: Job) -> dict[int, Axis]:
@@ -76,19 +73,6 @@ def _attach(group: Group, sites: Mapping[int, tuple[Node, IterVar, int | None]])
         if any(x is not None and x.axis == sliding and x.overlaps for x in reaches):
             unit.nodes[0].result.stage.slide()
         place += len(unit.nodes)
-
-
-def _prefetcher(machine: Machine, jobs: Sequence[Job]) -> int | None:
-    """A kernel reads memory in bursts. Its slowest member can fetch the next tile's share."""
-
-    def work(job: Job) -> float:
-        return sum(each.instructions.total for each in job.body.works)
-
-    place = max(range(len(jobs)), key=lambda n: work(jobs[n]) * jobs[n].body.points)
-    size = jobs[place].body.itemsize
-    for extent in jobs[place].extents:
-        size *= extent
-    return place if work(jobs[place]) >= _BUSY and size <= machine.memories[0].capacity else None
 
 
 class _Loops:
@@ -144,7 +128,7 @@ class _Loops:
             self.outside.append(Axis(unit, unit, 1, True))
         return [*self.outside, *outer][-1].leaf
 
-    def apply(self, looks_ahead: bool) -> None:
+    def apply(self) -> None:
         frame, nest, stage = self.frame, self.nest, self.stage
         blocks = [self.blocks[n] for n in nest.blocks.order if n in self.blocks]
         tiles, depth = (
@@ -176,8 +160,6 @@ class _Loops:
                 stage.prefetch(self.node.view.tensor, at, 0)
         if nest.streams:
             self.node.result.stage.store_non_temporal()
-        if looks_ahead and not frame.reduce:
-            self._look_ahead()
         if nest.blocks.is_parallel:
             tasks = [
                 self.blocks[n] for n in nest.blocks.order if n in self.blocks and n in frame.spatial
@@ -236,18 +218,3 @@ class _Loops:
             else:
                 uses *= ceiling(extent, nest.tiles.steps[n])
         return size > frame.machine.memories[1].capacity and 1 < uses <= _MOST_ROW_TILES_THAT_WAIT
-
-    def _look_ahead(self) -> None:
-        frame, vector = self.frame, self.nest.vector
-        if vector is None or vector not in self.tiles:
-            return
-        steps = 1
-        for extent in frame.extents:
-            steps *= extent
-        steps = ceiling(steps, self.nest.tiles.steps[vector])
-        for tensor in dict.fromkeys(stream.window.tensor for stream in frame.reads):
-            own = [stream for stream in frame.reads if stream.window.tensor == tensor]
-            # Between a forward and a backward read lies a whole row, to be fetched at every step.
-            is_one_way = {stream.strides[vector] for stream in own} in ({1}, {-1})
-            if is_one_way and own[0].window.tensor_bytes > frame.machine.memories[1].capacity:
-                self.stage.prefetch(self.node.tensors[tensor], self.tiles[vector].leaf, steps)
