@@ -41,6 +41,15 @@ class Accumulator:
 
 
 @dataclass(frozen=True, eq=False)
+class Bands:
+    """A scan runs so many `steps` on each band of so many `rows`."""
+
+    steps: int
+    rows: int
+    location: Location | None
+
+
+@dataclass(frozen=True, eq=False)
 class LoopPlan:
     """Everything that is said about a stage's loops. It is dropped when they are replaced."""
 
@@ -52,6 +61,7 @@ class LoopPlan:
     packs: Mapping[Tensor, tuple[IterVar, ...]] = field(default_factory=dict)
     accumulator: Accumulator | None = None
     companion: Site | None = None
+    bands: Bands | None = None
     keeps_threads: bool = False  # whether a scan's steps should share one launch
     tensorization: Tensorization | None = None
     fragments: Fragments | None = None

@@ -77,9 +77,12 @@ def _union(first: Reach, second: Reach) -> Reach:
 
 
 class StepReads:
-    """The dependences of one step of `op`, whose `cell` is listed with its producers first."""
+    """The dependences of one step of `op`, whose `cell` is listed with its producers first.
 
-    def __init__(self, op: ScanOp, cell: Sequence[CellStage]):
+    With `update`, they are those of that update alone, and end at the other updates that it reads.
+    """
+
+    def __init__(self, op: ScanOp, cell: Sequence[CellStage], update: Tensor | None = None):
         self.op, self.cell = op, cell
         # What the step reads of each tensor, and what it must compute of each stage's outputs.
         self.reads: dict[Tensor, Reach] = {}
@@ -90,7 +93,10 @@ class StepReads:
             elements, analyzer = stage.definition.elements, _inside(stage.definition)
             found = [self.reads[tensor] for tensor in stage.outputs if tensor in self.reads]
             if not updates.isdisjoint(stage.outputs):
-                found = [tuple(Offsets(place, 0, 0) for place in range(len(elements)))]
+                is_asked = update is None or update in set(stage.outputs)
+                found = [tuple(Offsets(place, 0, 0) for place in range(len(elements)))] * is_asked
+            if not found and update is not None:
+                continue
             reach = found[0] if found else (None,) * len(elements)
             for other in found[1:]:
                 reach = _union(reach, other)
@@ -113,7 +119,9 @@ class StepReads:
             and all(read[place] == Offsets(place, 0, 0) for read in reads)
         ]
 
-    def live_rows(self, result: Tensor, readers: Iterable[Definition]) -> int | None:
+    def live_rows(
+        self, result: Tensor, readers: Iterable[Definition], in_place: bool = True
+    ) -> int | None:
         """How many rows of a `result` of the scan must be stored at once, or None for all."""
         op, place = self.op, result.value_index
         state = op.state_placeholder[place]
@@ -123,7 +131,7 @@ class StepReads:
         if back is None or back.dimension != 0 or last is None or not isinstance(given, Const):
             return None
         rows = max(int(given), last, 1)
-        if not (rows == 1 and back.low == -1 and self._overwrites_in_place(place)):
+        if not (in_place and rows == 1 and back.low == -1 and self._overwrites_in_place(place)):
             rows = max(rows, 1 - back.low)
         is_smaller = not isinstance(total, Const) or rows < int(total)
         return rows if is_smaller and rows <= _LONGEST_RING else None
@@ -157,12 +165,17 @@ def _last_rows_read(result: Tensor, readers: Iterable[Definition]) -> int | None
     return rows
 
 
+def written_cell(op: ScanOp) -> list[CellStage] | None:
+    """The cell before any scheduling, or None if it holds what no scan may."""
+    cell = [CellStage(x.outputs, x.definition) for x in op.cell if isinstance(x, ComputeOp)]
+    return cell if len(cell) == len(op.cell) else None
+
+
 def independent_dimensions(op: ScanOp) -> list[int]:
     """The dimensions of the states, which all of them have, along which the scan can be tiled."""
-    cell = [CellStage(x.outputs, x.definition) for x in op.cell if isinstance(x, ComputeOp)]
-    inits = set(op.init)
+    cell, inits = written_cell(op), set(op.init)
     # An init is stored in the scan's own box, so the step cannot read the rest of it.
-    if len(cell) < len(op.cell) or any(inits.intersection(x.input_tensors) for x in op.cell):
+    if cell is None or any(inits.intersection(x.input_tensors) for x in op.cell):
         return []
     return StepReads(op, cell).independent_dimensions()
 

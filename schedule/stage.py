@@ -21,7 +21,7 @@ from ..ir.statement import LoopKind
 from ..ir.tensor import IterVar, Tensor, spatial_axis
 from ..runtime.paths import user_path
 from .binding import bind, keep_threads
-from .frozen import Site
+from .frozen import Bands, Site
 from .layout import IndexMap, LayoutError, as_index_map, parse_layout
 from .packing import pack
 from .relations import Relation, Tail, fuse_axes, split_axis, unit_loop, with_relation
@@ -161,6 +161,18 @@ class Stage(StageState):
             self.leaf_iter_vars, self.all_iter_vars, self.relations = saved
             raise
         return x_outer, y_outer, x_inner, y_inner
+
+    @recorded
+    def skew(self, steps: Any, rows: Any) -> None:
+        """Run a scan `steps` steps at a time on bands of `rows` positions along dimension 1.
+
+        Each step moves its band back by as much as it reads ahead, so nothing is computed twice.
+        It has no effect on a GPU.
+        """
+        if not isinstance(self.op, ScanOp):
+            self.refuse("skew", "it is not a scan", "apply it to the stage of a scan's result")
+        sizes = self._count(steps, "skew", "steps", 1), self._count(rows, "skew", "rows", 1)
+        self.loops = replace(self.loops, bands=Bands(*sizes, user_location()))
 
     # ------------------------------------------------------------------ how a loop runs
 

@@ -176,6 +176,9 @@ class KernelGenerator(Generator):
                 analyzer = grid.enter(analyzer, tag)
         return analyzer
 
+    def _shape_steps(self, scan: Node) -> None:
+        """Each step is a launch, which has neither a cache nor registers to keep."""
+
     def _nest(
         self, node: Node, spans: Sequence[Span], outside: Analyzer, shared: Sequence[Var]
     ) -> Nest:

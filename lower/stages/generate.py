@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from ...ir.arith.analyzer import Analyzer
 from ...ir.arith.interval import Interval, union
 from ...ir.buffer import Buffer
-from ...ir.expr import ONE, TRUE, Expr, Var
+from ...ir.expr import TRUE, Expr, Var
 from ...ir.indexing import to_index
 from ...ir.operation import ComputeOp, ScanOp
 from ...ir.statement import MAXIMUM_DEPTH, NOTHING, Statement
@@ -80,8 +80,8 @@ class Generator:
             spans = self.scans[node.starts].first_rows(spans)
         if node.is_stored_whole:
             check_disjoint(node, spans, self.nests, outside)
-        if node in self.scans and not self.any_slides:
-            self.scans[node].unroll_small_rings(self.target)
+        if node in self.scans:
+            self._shape_steps(node)
         if node.definition is not None:
             shared = self.shared_variables.get(node.host or node, [])[: node.shared or None]
             own = spans if isinstance(node.stage.op, ComputeOp) else ()
@@ -91,6 +91,9 @@ class Generator:
             self.loop_variables.update(loop.var for loop in nest.loops)
             self._check_depth(node)
         self._allocate(node, spans, home)
+
+    def _shape_steps(self, scan: Node) -> None:
+        self.scans[scan].shape_loops(self.target)
 
     def _nest(
         self, node: Node, spans: Sequence[Span], outside: Analyzer, shared: Sequence[Var]
@@ -156,7 +159,7 @@ class Generator:
                 if bound is None or not analyzer.can_prove(bound.equal(step)):
                     reason = "another stage reads a row of it other than the current one"
                     node.refuse("be a scan's update", reason, "read the state placeholder instead")
-            return [Span(step, ONE, ONE, step, ONE), *self.scans[parent].cut(whole)[1:]], home
+            return self.scans[parent].updated(node, self.nests[parent], whole), home
         if self.any_slides:
             self.windows[node] = fit(region(self.windows))
             if self._slides(node, parent):
@@ -164,7 +167,9 @@ class Generator:
                 spans = slide(self.windows[node], self.guards[parent], node.level)
                 return spans, outside_loop if home == (parent, node.level) else home
         spans = within_tensor(fit(region(None)), whole, analyzer)
-        return spans if node.scan is None else self.scans[node.scan].confine(node, spans), home
+        if node.scan is not None:
+            spans = self.scans[node.scan].confine(node, self.nests[node.scan], spans)
+        return spans, home
 
     def _swept_nests(self) -> Mapping[Node, Nest]:
         return self.nests

@@ -18,7 +18,10 @@ from ...ir.target import Target
 from ...ir.tensor import Tensor
 from ...schedule.relations import Split, find_leaves, split_axis
 from ...schedule.scans import CellStage, StepReads
+from ...schedule.skewing import Skew, find_skew
+from .bands import add_band_loops, band_of, needed_by_bands
 from .graph import Node
+from .nest import Nest
 from .spans import Span, whole_span
 
 _LEAST_PADDED_LINES = 4
@@ -62,6 +65,7 @@ class ScanStorage:
         self.scan, self.op = scan, scan.stage.op
         self.step = StepReads(self.op, _cell_stages(scan))
         self.rows = {x: self._live_rows(x) for x in scan.outputs if x not in arguments}
+        self.skew: Skew | None = None
         # What an attached scan computes along each dimension that it does not compute whole.
         self.box: Mapping[int, Span] = {}
 
@@ -69,24 +73,37 @@ class ScanStorage:
         """The part of a state, an init or an update that is computed."""
         return [self.box.get(place, span) for place, span in enumerate(whole)]
 
+    def updated(self, node: Node, time: Nest, whole: Sequence[Span]) -> list[Span]:
+        """The part of an update that one iteration of the scan's loops computes."""
+        step, spans = time.values[time.domain[0].var], self.cut(whole)
+        spans[0] = Span(step, ONE, ONE, step, ONE)
+        if self.skew is not None:
+            update = next(each for each in node.outputs if each in self.skew.lags)
+            start, rows = band_of(time, self.skew, update)
+            spans[1] = Span(start, rows, rows, start, rows)
+        return spans
+
     def first_rows(self, whole: Sequence[Span]) -> list[Span]:
         """The part of an init that is computed. A symbolic state may have fewer rows than it."""
         rows, *others = self.cut(whole)
         return [replace(rows, limits=(ZERO, to_index(self.op.update[0].shape[0]))), *others]
 
-    def confine(self, node: Node, spans: Sequence[Span]) -> list[Span]:
-        """The spans of another stage of the step, limited to what the scan's box needs.
+    def confine(self, node: Node, time: Nest, spans: Sequence[Span]) -> list[Span]:
+        """The spans of another stage of the step, limited to what the box or the band needs.
 
         Its own box may be larger, as at the ragged end of a split, and would then read the
-        state where it is not stored.
+        state where it is not stored, or not yet written.
         """
-        confined = []
-        for span, offsets in zip(spans, self.step.needs[node.outputs[0]], strict=True):
+        confined = list(spans)
+        for place, offsets in enumerate(self.step.needs[node.outputs[0]]):
             if offsets is not None and offsets.dimension in self.box:
                 box = self.box[offsets.dimension]
                 limits = box.origin + offsets.low, box.origin + box.count + offsets.high
-                span = replace(span, limits=limits)
-            confined.append(span)
+                confined[place] = replace(spans[place], limits=limits)
+            elif offsets is not None and offsets.dimension == 1 and self.skew is not None:
+                confined[place] = replace(
+                    spans[place], limits=needed_by_bands(node, place, time, self.skew)
+                )
         return confined
 
     def stored(self, result: Tensor, target: Target) -> list[Span]:
@@ -105,11 +122,23 @@ class ScanStorage:
                 spans[-1] = _in_whole_lines(spans[-1], max(line, 1))
         return spans
 
-    def unroll_small_rings(self, target: Target) -> None:
+    def shape_loops(self, target: Target) -> None:
+        """Split the loop over time for the scan's skew, or else for its rings."""
+        if self.scan.stage.loops.bands is None:
+            self._unroll_small_rings(target)
+            return
+        for in_place in (True, False):
+            self.rows = {x: self._live_rows(x, in_place) for x in self.rows}
+            rings = [self.rows.get(result) for result in self.scan.outputs]
+            if (skew := find_skew(self.op, self.step.cell, rings)) is not None:
+                break
+        self.skew = add_band_loops(self.scan, skew, is_cut=1 in self.box)
+
+    def _unroll_small_rings(self, target: Target) -> None:
         """Give each row of a ring a fixed place, so that a small one can live in registers."""
         scan, stage = self.scan, self.scan.stage
         if (
-            target.is_gpu
+            any(node.result.storage.slides for node in scan.attached)
             or stage.relations
             or stage.loops.kinds
             or len(scan.cell) > _MOST_UNROLLED_STAGES
@@ -133,7 +162,7 @@ class ScanStorage:
             for node in scan.attached:
                 node.level += 1
 
-    def _live_rows(self, result: Tensor) -> int | None:
+    def _live_rows(self, result: Tensor, in_place: bool = True) -> int | None:
         scan, place = self.scan, result.value_index
         init = next(x for x in scan.producers if self.op.init[place] in set(x.outputs))
         readers = [x for x in scan.consumers if result in set(x.inputs())]
@@ -143,4 +172,4 @@ class ScanStorage:
             for node in (init, *scan.cell, *readers)
         ):
             return None
-        return self.step.live_rows(result, map(_all_reads, readers))
+        return self.step.live_rows(result, map(_all_reads, readers), in_place)

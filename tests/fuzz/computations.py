@@ -348,12 +348,19 @@ class Computation(Tensors):
             return self.elementwise(source)
         script, dtype, axes = self.script, source.dtype, named(source.shape)
         rest, lag, shape = axes[1:], script.pick([1, 1, 1, 2]), shape_text(source.shape)
-        coupled = [axis for axis in rest if script.chance(0.25)]
+        coupled = [axis for axis in rest if script.chance(0.4)]
+
+        is_stencil = script.chance(0.5)
+
+        def other_place(axis):
+            if not is_stencil:
+                return self.index(axis.extent, rest)
+            moved = f"{axis.text} + {script.pick([-2, -1, -1, 1, 1, 2])}"
+            return f"te.max(te.min({moved}, {axis.extent.text} - 1), 0)"
 
         def read(tensor, row):
             place = [
-                self.index(x.extent, rest) if x in coupled and script.chance(0.5) else x.text
-                for x in rest
+                other_place(x) if x in coupled and script.chance(0.5) else x.text for x in rest
             ]
             return self.load(tensor, [row, *place], dtype)
 

@@ -5,19 +5,20 @@ from tilewright.ir.expr import TRUE, ZERO, Const, TensorLoad
 from tilewright.ir.traverse import memory_nodes
 from tilewright.schedule.packing import accesses
 from tilewright.schedule.rewriting import full_extents
+from tilewright.schedule.skewing import skew_slope
 
 from .schedules import Scheduler, has_fixed_bounds, is_compute, is_spatial, reduces
 
 LONGEST_UNROLLED = 5
 
 
-def reads_all(reader, op):
+def reads_all(reader, stage):
     """Whether each point of the reader's domain reads another element, and none is left out."""
-    definition, shape = reader.definition, op.definition.elements
+    definition, shape = reader.definition, stage.op.definition.elements
     extents = {id(x.var): x.extent for x in definition.domain if x.start is ZERO}
     return definition.condition is TRUE and any(
         isinstance(load, TensorLoad)
-        and load.tensor.op is op
+        and load.tensor.op is stage.origin_op
         and len(set(map(id, load.operands))) == len(shape) == len(definition.domain)
         and all(extents.get(id(i)) is x.extent for i, x in zip(load.operands, shape, strict=True))
         for load in memory_nodes(definition.values)
@@ -48,6 +49,9 @@ class CpuScheduler(Scheduler):
         is_scratch = not stage.is_output and stage not in self.arguments
         if self.chance(0.7) and self.allowed(is_scratch and self.is_cpu):
             self.attach(stage)
+        may_skew = stage not in self.places and not stage.relations
+        if self.chance(0.7) and self.allowed(may_skew and skew_slope(stage.op) is not None):
+            self.apply(stage, "skew", self.pick([1, 2, 3, 5, 40]), self.pick([1, 2, 3, 5]))
         super().place_scan(stage)
 
     def attach_whole(self, stage):
@@ -61,7 +65,7 @@ class CpuScheduler(Scheduler):
         if not (is_compute(reader) and self.allowed(is_free and is_first)):
             return
         sites = [x for x in self.around(reader) if not self.is_read_early(stage, *x)]
-        if sites and self.allowed(reads_all(reader.op, stage.origin_op)):
+        if sites and self.allowed(reads_all(reader.op, stage)):
             site = self.pick(sites)
             if self.allowed(all(map(self.is_serial, sites[: sites.index(site) + 1]))):
                 self.apply(stage, "compute_at", *self.site(site))

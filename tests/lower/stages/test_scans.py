@@ -10,6 +10,7 @@ from support.schedules import RunningSum, refused, run, scratch
 from tilewright import te
 from tilewright.ir.interpreter import interpret
 from tilewright.schedule.scans import independent_dimensions, live_rows
+from tilewright.schedule.skewing import skew_slope
 
 
 class Recurrence:
@@ -166,3 +167,55 @@ def test_a_ragged_split_of_a_fused_step_does_not_compute_the_next_row():
         wanted[t] = np.where(wanted[t - 1] > 20, 0, data[t] + 15)
     interpret(tw.lower(s, [x, result])["main"], data, got)
     np.testing.assert_array_equal(got, wanted)
+
+
+def stencil(at, t, i, j):
+    clamp = (
+        (lambda x: min(max(x, 0), 4)) if isinstance(i, int) else lambda x: te.min(te.max(x, 0), 4)
+    )
+    return at(t - 1, clamp(i - 1), j) - at(t - 1, clamp(i + 2), 6 - j) + i
+
+
+@pytest.mark.parametrize(("steps", "rows"), [(3, 2), (20, 1)])
+def test_a_skewed_stencil_keeps_its_ring(steps, rows):
+    case = Recurrence(stencil)
+    assert skew_slope(case.R.op) == 2
+    case.s[case.R].skew(steps, rows)
+    assert case.check() == [2, 5, 7]
+    # A band would overwrite what the next one packs, so the state is not updated in place.
+    case.s[case.U].pack(case.S)
+    assert case.check() == [2, 5, 7]
+
+
+def test_staggered_updates_are_skewed_in_place():
+    x = ints(2, 11)
+    X = te.placeholder(x.shape, "int32", "X")
+    E, H = (te.placeholder((8, 11), "int32") for _ in range(2))
+    e = te.compute(E.shape, lambda t, i: E[t - 1, i] - H[t - 1, te.max(i - 1, 0)], "e")
+    h = te.compute(H.shape, lambda t, i: H[t - 1, i] + e[t, te.min(i + 1, 10)], "h")
+    firsts = [te.compute((1, 11), lambda t, i: X[n, i]) for n in range(2)]
+    P, Q = te.scan(firsts, [e, h], [E, H], name="R")
+    L = te.compute((11,), lambda i: P[7, i] * 3 + Q[7, i], "L")
+    s = te.create_schedule(L.op)
+    s[P].skew(4, 3)
+    one, other = x
+    for _ in range(7):
+        one = one - np.r_[other[0], other[:-1]]
+        other = other + np.r_[one[1:], one[-1]]
+    assert list(scratch(s, [X, L]).values()) == [[1, 11], [1, 11]]
+    assert_array_equal(run(s, [X, L], x), one * 3 + other)
+
+
+def test_a_skew_that_cannot_keep_reads_after_writes_is_refused():
+    case = Recurrence(lambda at, t, i, j: at(t - 1, j % 5, i))
+    assert skew_slope(case.R.op) is None
+    with refused("U", None, "it is not a scan", "skew("):
+        case.s[case.U].skew(2, 2)
+    case.s[case.R].skew(2, 2)
+    with refused("R", None, "no fixed distance", "skew("):
+        case.check()
+    case = Recurrence(stencil)
+    case.s[case.R].skew(2, 2)
+    case.s[case.R].split(case.R.op.scan_axis, 2)
+    with refused("R", None, "scheduled already", "skew("):
+        case.check()
