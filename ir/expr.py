@@ -236,6 +236,26 @@ class Apply(Expr):
         return super().__bool__()
 
 
+class Shuffle(Expr):
+    """The lanes `picks` of some vectors of one dtype, taken end to end. Final loop IR only."""
+
+    __slots__ = ("picks",)
+    picks: tuple[int, ...]
+
+    def __new__(cls, sources: Sequence[Expr], picks: tuple[int, ...]) -> Shuffle:
+        key = (cls, picks, *map(id, sources))
+        node: Shuffle | None = find_interned(key)
+        if node is None:
+            node = object.__new__(cls)
+            node._initialize(sources[0].dtype.with_lanes(len(picks)), tuple(sources))
+            node.picks = picks
+            remember_interned(key, node)
+        return node
+
+    def with_operands(self, operands: Sequence[Expr]) -> Expr:
+        return Shuffle(operands, self.picks)
+
+
 class TensorLoad(Expr):
     """An element of a tensor. The operands are the indices. Lowering turns it into a Load."""
 

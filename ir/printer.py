@@ -25,6 +25,7 @@ from .expr import (
     Let,
     Load,
     Reduce,
+    Shuffle,
     TensorLoad,
     Text,
     Var,
@@ -230,6 +231,8 @@ class _Printer:
             case TensorLoad():
                 name = self.names.array(node.tensor, node.tensor.name)
                 text = f"{name}[{_listed(operands) or '()'}]"
+            case Shuffle():
+                text = f"shuffle({_listed(operands)}, {list(node.picks)})"
             case Checked():
                 text = f"checked({_listed(operands)})"
             case Let():

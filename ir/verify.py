@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from .buffer import Buffer
 from .dtype import BOOL, INDEX, INT32, DType
 from .errors import InternalError
-from .expr import Address, Apply, Call, Checked, Const, Expr, IntConst, Load, Text, Var
+from .expr import Address, Apply, Call, Checked, Const, Expr, IntConst, Load, Shuffle, Text, Var
 from .semantics import COMPARISONS, LANE_WISE, PREDICATES
 from .statement import (
     Assert,
@@ -110,6 +110,11 @@ def _node_fault(node: Expr) -> str | None:
         return f"{node.operator}({types}) cannot give {node.dtype}"
     if isinstance(node, Load):
         return _access_fault(node.buffer, node.indices, node.mask)
+    if isinstance(node, Shuffle):
+        source = node.operands[0].dtype
+        inside = min(node.picks) >= 0 and max(node.picks) < source.lanes * len(node.operands)
+        is_alike = all(operand.dtype is source for operand in node.operands)
+        return None if inside and is_alike else "it must pick lanes from vectors of one dtype"
     if isinstance(node, Checked | Address):
         indices = all(operand.dtype is INDEX for operand in node.operands)
         return None if indices else "its operands must be scalars of dtype index"

@@ -17,6 +17,7 @@ from ..ir.expr import (
     Const,
     Expr,
     Load,
+    Shuffle,
     apply,
     broadcast,
     constant,
@@ -38,14 +39,16 @@ def constant_vector(dtype: DType, values: list[int] | tuple[int, ...]) -> Expr:
 
 
 def picked_lanes(lanes: Iterable[tuple[Expr, int]]) -> Expr:
-    """A vector made of one lane of each of some vectors, which a backend emits as shuffles."""
-    elements = [
-        Apply("extract", source.dtype.scalar, source, index_constant(lane))
-        if source.dtype.lanes > 1
-        else source
-        for source, lane in lanes
-    ]
-    return Apply("vector", elements[0].dtype.with_lanes(len(elements)), *elements)
+    """A vector made of one lane of each of some vectors, which have one dtype."""
+    sources: list[Expr] = []
+    starts: dict[int, int] = {}
+    picks = []
+    for source, lane in lanes:
+        if id(source) not in starts:
+            starts[id(source)] = len(sources) * source.dtype.lanes
+            sources.append(source)
+        picks.append(starts[id(source)] + lane)
+    return Shuffle(sources, tuple(picks))
 
 
 def split_gather(index: Expr) -> tuple[Expr, Expr] | None:
@@ -59,14 +62,14 @@ def split_gather(index: Expr) -> tuple[Expr, Expr] | None:
     return base, steps.operands[0] if is_narrow else steps
 
 
-def is_resampling(gather: Load) -> bool:
+def is_resampling(gather: Load, is_scratch: bool) -> bool:
     """Whether the lanes may well be near each other, and in order, as when a row is resized.
 
     Their steps are not scaled much. They come from a formula, from a table that serves many rows,
-    or from a table of indices into what may be one row.
+    or from a table of indices into a scratch buffer that may hold one row.
     """
     (index,), size = gather.indices, gather.buffer.size()
-    is_row = isinstance(size, Const) and int(size) <= _LONGEST_ROW
+    is_row = is_scratch and isinstance(size, Const) and int(size) <= _LONGEST_ROW
     for table in memory_nodes([index]):
         is_own = (
             isinstance(table, Load) and table.dtype.lanes > 1 and table.variables >= index.variables

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from ..ir.arith.affine import Affine, affine
 from ..ir.buffer import Buffer
-from ..ir.expr import ONE, TRUE, Const, Expr, Load, Var, operator_of
+from ..ir.expr import ONE, TRUE, Const, Expr, Load, Var, apply, index_constant, operator_of
 from ..ir.statement import (
     Bind,
     For,
@@ -65,6 +65,8 @@ def is_large(buffer: Buffer) -> bool:
 def _streams(loop: For, inner: list[Statement]) -> list[_Stream]:
     bound = {each.var for each in inner if isinstance(each, Bind)}
     accesses: list[Load | Store] = [x for x in inner if isinstance(x, Store) and not x.non_temporal]
+    if not any(_is_large(store.buffer) for store in accesses):
+        return []
     accesses += (x for x in memory_nodes(all_expressions(loop.body)) if isinstance(x, Load))
     streams: dict[object, _Stream] = {}
     for access in accesses:
@@ -97,8 +99,8 @@ def _prefetches(stream: _Stream, loop: For, outer: Var | None, line: int) -> Ite
         # A stencil finds in the cache each row that it read as a lower one before.
         if not any(down > step and abs(other - start - down) < step for other, _ in ranges):
             for offset in range(0, step, line // size):
-                ahead = base + (start + offset + _DISTANCE_BYTES // size)
-                yield Prefetch(buffer, (ahead.to_expr(),), stream.is_written)
+                ahead = index_constant(start + offset + _DISTANCE_BYTES // size)
+                yield Prefetch(buffer, (apply("add", base.to_expr(), ahead),), stream.is_written)
 
 
 def _longest(loop: For) -> int:

@@ -53,8 +53,8 @@ from .row_ends import find_rows
 _VECTORS_PER_STEP = 4
 _VECTORS_PER_STEP_OF_MATH = 2
 _MOST_VECTORS_OF_ROWS = 7
-# With this many strided loads or gathers, one vector of each fills the registers.
-_MOST_SHUFFLED_LOADS = 8
+# With this many strided loads, one vector of each fills the registers.
+_MOST_STRIDED_LOADS = 8
 # A vectorized loop around another is unrolled up to this extent, and serial beyond it.
 _LONGEST_IMPLIED_UNROLL = 32
 # A vectorized loop runs in steps, so it needs no bound on its extent.
@@ -129,8 +129,9 @@ class _Shaper:
             return min(longest, lanes * self.target.vector_registers, MAXIMUM_LANES)
         has_math = any(operator_of(node) in APPROXIMATE for node in nodes)
         step = min(longest, lanes * (_VECTORS_PER_STEP_OF_MATH if has_math else _VECTORS_PER_STEP))
-        if sum(_is_shuffled(node, loop.var) for node in nodes) >= _MOST_SHUFFLED_LOADS:
-            step = min(step, self.target.vector_bytes // min(dtype.itemsize for dtype in dtypes))
+        if _is_bound_by_shuffles(nodes, loop.var):
+            narrowest = min((dtype.itemsize for dtype in dtypes if not dtype.is_bool), default=1)
+            step = min(step, self.target.vector_bytes // narrowest)
         for _, length in find_rows(loop, analyzer) if step > lanes else ():
             # Steps that divide a row never hold its end, and those of whole rows all end alike.
             if isinstance(length, Const) and gcd(step, int(length)) >= lanes:
@@ -141,10 +142,13 @@ class _Shaper:
         return step
 
 
-def _is_shuffled(node: Expr, var: Var) -> bool:
-    """Whether `node` loads lanes that lie in different rows, or wherever data says."""
-    moving = [x for x in node.indices if var in x.variables] if isinstance(node, Load) else []
-    return any(index.reads_memory or index is not node.operands[-2] for index in moving)
+def _is_bound_by_shuffles(nodes: list[Expr], var: Var) -> bool:
+    """Whether some lanes are loaded from wherever data says, or many from different rows."""
+    loads = [node for node in nodes if isinstance(node, Load) and var in node.variables]
+    if any(x.reads_memory and var in x.variables for load in loads for x in load.indices):
+        return True
+    strided = sum(any(var in index.variables for index in load.indices[:-1]) for load in loads)
+    return strided >= _MOST_STRIDED_LOADS
 
 
 def _needs_scalar_lanes(loop: For, inner: list[Statement], nodes: list[Expr]) -> bool:

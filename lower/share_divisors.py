@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from math import frexp
 
 from ..ir.dtype import FLOAT32, FLOAT64
-from ..ir.expr import Expr, Load, Var, broadcast, operator_of
+from ..ir.expr import Expr, Load, Shuffle, Var, broadcast, operator_of
 from ..ir.statement import (
     Bind,
     For,
@@ -114,9 +114,7 @@ class _Loop:
         divisors = {id(x.operands[1]): x for x in chosen if not self._is_invariant(x.operands[1])}
         divider = sum(map(self._divider_cycles, slow))
         others = arithmetic_instructions(self.nodes, self.target)
-        others += sum(
-            registers(x.dtype, self.target) for x in self.nodes if operator_of(x) == "vector"
-        )
+        others += sum(registers(x.dtype, self.target) for x in self.nodes if type(x) is Shuffle)
         # Without mask registers, the tests of two operands take longer to join.
         joins = 3 * (bool(divisors) and not self.target.has_feature("avx512f"))
         before = max(divider, others / PORTS)

@@ -127,13 +127,15 @@ def _is_of_records(family: Family, is_input: bool) -> bool:
     return is_dense or (is_input and len(offsets) > 1 and 2 * len(offsets) >= stride)
 
 
-def _is_left_to_backend(family: Family, target: Target) -> bool:
+def _is_left_to_backend(family: Family, is_scratch: bool, target: Target) -> bool:
     """Whether gathers will be permutes of registers, or share one gather of words."""
     size, dtype = family.buffer.size(), family.dtype
     if not (family.is_gather and isinstance(size, Const)):
         return False
     is_table = int(size) * dtype.itemsize <= 4 * target.vector_bytes and target.has_feature("avx2")
-    is_window = target.has_feature("avx512f") and is_resampling(next(iter(family.loads.values())))
+    is_window = target.has_feature("avx512f") and is_resampling(
+        next(iter(family.loads.values())), is_scratch
+    )
     return is_table or is_window or (target.processor.has_fast_gathers and dtype.itemsize < 4)
 
 
@@ -144,7 +146,7 @@ def share_loads(function: Function, target: Target) -> Function:
 
     def replacements(family: Family) -> Iterator[Replacement]:
         buffer, stride = family.buffer, family.stride
-        if stride in (-1, 0, 1) or _is_left_to_backend(family, target):
+        if stride in (-1, 0, 1) or _is_left_to_backend(family, buffer not in parameters, target):
             return
         for cluster in family.clusters(abs(stride or 1)):
             if stride and _is_of_records(cluster, buffer in inputs):

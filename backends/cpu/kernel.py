@@ -158,6 +158,9 @@ class _Frame(Emitter):
             return call_packed(self, self.context, call, operands, self.kernel.packed_calls)
         return call_extern(self, call, operands, self.kernel.imported)
 
+    def is_scratch(self, buffer: Buffer) -> bool:
+        return buffer not in self.kernel.function.parameters
+
     def may_change(self, buffer: Buffer) -> bool:
         return buffer in self.written or not self.written.isdisjoint(self.kernel.aliases[buffer])
 

@@ -13,7 +13,18 @@ from ...ir.arith.affine import affine
 from ...ir.arith.analyzer import Analyzer
 from ...ir.dtype import INDEX
 from ...ir.expr import TRUE, Call, Const, Expr, Load, operator_of
-from ...ir.statement import Bind, For, Invoke, Statement, Store, While, all_expressions, walk
+from ...ir.statement import (
+    Bind,
+    Block,
+    For,
+    Invoke,
+    Prefetch,
+    Statement,
+    Store,
+    While,
+    all_expressions,
+    walk,
+)
 from ...ir.traverse import memory_nodes, post_order
 
 # From about 100 microseconds of vector arithmetic to 0.2 s of reads that all miss the cache.
@@ -102,6 +113,8 @@ class Work:
         """Whether a row takes the time of one pass over its arrays: it has no gather, and no guard
         that would let it run past their ends."""
         body = loop.body
+        if isinstance(body, Block) and all(type(x) is Prefetch for x in body.statements[:-1]):
+            body = body.statements[-1] if body.statements else body
         if self[body] > _STREAMING_BODY or not isinstance(body, Store) or not self.is_row(loop):
             return False
         operators = map(operator_of, post_order(body.expressions()))

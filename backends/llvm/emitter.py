@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from ...ir.buffer import Buffer
-from ...ir.dtype import FLOAT32, INDEX, INT32
+from ...ir.dtype import INDEX, INT32
 from ...ir.errors import InternalError, ScheduleError
 from ...ir.evaluation_order import evaluation_order, speculate
 from ...ir.expr import (
@@ -23,11 +23,9 @@ from ...ir.expr import (
     Const,
     Expr,
     Load,
+    Shuffle,
     Text,
     Var,
-    apply,
-    broadcast,
-    index_constant,
     operator_of,
 )
 from ...ir.semantics import COMPARISONS
@@ -47,55 +45,13 @@ from ...ir.statement import (
 from ...ir.target import Target
 from ...runtime.signature import Check
 from .gathers import Gather, Gatherer, spill, spilled, spilled_lane
-from .lanes import constant_of, difference
+from .idioms import narrowed_comparison, packs_floats, simplified_packing
+from .lanes import constant_of, pattern_of, without_constant
 from .memory import Access, Pointer, Transfer, stored_dtype
 from .operators import Operators
 from .text import LIKELY, UNLIKELY, Builder, ModuleText, literal, value_type
 
 Plan = Access | Gather | Expr | None
-
-
-def _narrowed(node: Apply) -> Expr | None:
-    """A comparison of index vectors, as in a mask, done in 32-bit lanes: half the registers."""
-    pattern = difference(*node.operands)
-    if pattern is None or max(map(abs, pattern.offsets)) >= 1 << 30:
-        return None
-    # base + offset ? 0 is base ? -offset, and a base far outside the offsets may be clamped.
-    base = apply("max", pattern.base, index_constant(-max(pattern.offsets) - 1))
-    base = apply("min", base, index_constant(-min(pattern.offsets) + 1))
-    lanes = node.dtype.lanes
-    limits = Apply("vector", INT32.with_lanes(lanes), *(Const(INT32, -x) for x in pattern.offsets))
-    return apply(node.operator, broadcast(Apply("cast", INT32, base), lanes), limits)
-
-
-def _packs(node: Expr) -> bool:
-    """Whether `node` converts floats to integers of 8 or 16 bits."""
-    is_narrow = node.dtype.is_integer and node.dtype.bits <= 16
-    return is_narrow and operator_of(node) == "cast" and node.operands[0].dtype.scalar is FLOAT32
-
-
-def _saturated(node: Apply) -> Expr | None:
-    """Such a conversion without the clamps that it implies, and with its rounding built in."""
-    if not _packs(node):
-        return None
-    (least, greatest), value = node.dtype.limits, node.operands[0]
-    while (operator := operator_of(value)) in ("min", "max"):
-        inner, limit = sorted(value.operands, key=lambda x: constant_of(x) is not None)
-        bound = constant_of(limit)
-        if bound is None or not (bound >= greatest if operator == "min" else bound <= least):
-            break
-        value = inner
-    if operator == "round":
-        return Apply("cast_to_nearest", node.dtype, *value.operands)
-    return None if value is node.operands[0] else node.with_operands([value])
-
-
-def _shuffled(node: Expr) -> list[Expr]:
-    """The vectors whose lanes `node` rearranges, if that is all it does."""
-    if operator_of(node) != "vector" or any(operator_of(x) != "extract" for x in node.operands):
-        return []
-    sources = list({id(x.operands[0]): x.operands[0] for x in node.operands}.values())
-    return sources if len({source.dtype for source in sources}) == 1 else []
 
 
 def _is_step_of_a_gather(node: Expr) -> bool:
@@ -141,6 +97,10 @@ class Emitter(ABC):
     def may_change(self, buffer: Buffer) -> bool:
         """Whether `buffer` may be written before the innermost open loop's iteration ends."""
 
+    def is_scratch(self, buffer: Buffer) -> bool:
+        """Whether `buffer` is known to be the kernel's own, not an argument."""
+        return False
+
     def define(self, node: Expr, value: str) -> None:
         self._values[id(node)] = value
         self._defined.append(node)
@@ -165,16 +125,20 @@ class Emitter(ABC):
             plan: Plan = None
             if isinstance(node, Load):
                 index = _flat(node.indices)
-                plan = Gather.of(node, self.target) or Access.of(index, node.mask)
+                plan = Gather.of(node, self.is_scratch(node.buffer), self.target) or Access.of(
+                    index, node.mask
+                )
             elif isinstance(node, Apply) and node.operator in COMPARISONS:
-                plan = _narrowed(node)
+                plan = narrowed_comparison(node)
             elif isinstance(node, Apply) and self.target.architecture == "x86_64":
-                plan = None if self.target.is_gpu else _saturated(node)
+                plan = None if self.target.is_gpu else simplified_packing(node)
             self._plans[id(node)] = node, plan
         return self._plans[id(node)][1]
 
     def _operands(self, node: Expr) -> Sequence[Expr]:
-        if type(node) is Load or (node.dtype.lanes > 1 and (node.dtype.is_bool or _packs(node))):
+        if type(node) is Load or (
+            node.dtype.lanes > 1 and (node.dtype.is_bool or packs_floats(node))
+        ):
             plan = self._plan(node)
             if plan is not None:
                 return plan.operands if isinstance(plan, Access | Gather) else (plan,)
@@ -182,7 +146,7 @@ class Emitter(ABC):
             return node.operands[0], node.operands[1].operands[0]  # the instruction takes a float
         if _is_step_of_a_gather(node):
             return [spilled(node.operands[0].operands[0])]
-        return (node.dtype.lanes > 1 and _shuffled(node)) or node.operands
+        return node.operands
 
     def values(self, roots: Sequence[Expr]) -> list[str]:
         """Evaluate expressions. What cannot change is kept for later statements."""
@@ -229,14 +193,13 @@ class Emitter(ABC):
         return results
 
     def _lasts(self, node: Expr) -> bool:
-        if type(node) is Apply or (type(node) is Load and not self.may_change(node.buffer)):
+        is_fixed = isinstance(node, Load | Address) and not self.may_change(node.buffer)
+        if is_fixed or type(node) in (Apply, Shuffle):
             return all(id(operand) in self._values for operand in self._operands(node))
         return False
 
     def _value(self, node: Expr, operands: Sequence[str]) -> str:
         if type(node) is Apply:
-            if node.operator == "vector" and (sources := _shuffled(node)):
-                return self._shuffle(node, sources, operands)
             if node.operator == "spilled":
                 return spill(self.builder, node.operands[0].dtype, operands[0])
             if _is_step_of_a_gather(node):
@@ -258,6 +221,8 @@ class Emitter(ABC):
                     )
                 assert isinstance(access, Access)
                 return self._transfer(node.buffer, access, operands).load()
+            case Shuffle():
+                return self.operators.shuffle(node, operands)
             case Checked():
                 index, extent = operands
                 extent = self.builder.intrinsic("smax", INDEX, extent, "0")
@@ -272,18 +237,11 @@ class Emitter(ABC):
                 return self._address(node.buffer, operands[0])
         raise InternalError(f"`{node}` has no value in the backend: it is unbound or not lowered")
 
-    def _shuffle(self, node: Apply, sources: Sequence[Expr], values: Sequence[str]) -> str:
-        # LLVM would find a shuffle in extracts and inserts too, but a far longer one.
-        width = sources[0].dtype.lanes
-        starts = {id(source): place * width for place, source in enumerate(sources)}
-        picks = [starts[id(x.operands[0])] + int(x.operands[1]) for x in node.operands]  # type: ignore[call-overload]
-        is_rotation = len(sources) == 2 and picks == list(range(picks[0], picks[0] + width))
-        if is_rotation and node.dtype.is_float and width * node.dtype.itemsize == 64:
-            return self.operators.rotate(node.dtype, values, picks)
-        return self.builder.joined(value_type(node.dtype.scalar), width, values, picks)
-
-    def _address(self, buffer: Buffer, index: str) -> str:
-        element, pointer = value_type(stored_dtype(buffer.dtype)), self.pointers[buffer].value
+    def _address(self, buffer: Buffer, index: str, start: str = "") -> str:
+        element, pointer = (
+            value_type(stored_dtype(buffer.dtype)),
+            start or self.pointers[buffer].value,
+        )
         return self.builder.let(f"getelementptr {element}, ptr {pointer}, i64 {index}")
 
     def _transfer(self, buffer: Buffer, access: Access, operands: Sequence[str]) -> Transfer:
@@ -348,8 +306,13 @@ class Emitter(ABC):
 
     def _prefetch(self, prefetch: Prefetch) -> None:
         index = _flat(prefetch.indices)
-        first = self.builder.lane(index.dtype, self.values([index])[0], 0)
+        pattern = pattern_of(index)
+        base, offsets = without_constant(pattern) if pattern else (index, (0,))
+        first = self.builder.lane(base.dtype, self.values([base])[0], 0)
+        # Prefetches share the address of their base, as LLVM would take long to find out.
+        address = self._address(
+            prefetch.buffer, str(offsets[0]), self._address(prefetch.buffer, first)
+        )
         # The arguments after the address: writing, kept in every level of cache, data.
         options = [("i32", str(each)) for each in (int(prefetch.for_writing), 3, 1)]
-        address = self._address(prefetch.buffer, first)
         self.builder.call("void", "llvm.prefetch.p0", ("ptr", address), *options)

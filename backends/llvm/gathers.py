@@ -9,10 +9,23 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from ...ir.dtype import BOOL, HANDLE, INT32, UINT32, DType, as_dtype
-from ...ir.expr import TRUE, Apply, Const, Expr, Load, apply, broadcast, constant
+from ...ir.dtype import BOOL, HANDLE, INT32, INT64, UINT32, DType, as_dtype
+from ...ir.expr import (
+    ONE,
+    TRUE,
+    Address,
+    Apply,
+    Const,
+    Expr,
+    Load,
+    apply,
+    broadcast,
+    constant,
+    operator_of,
+)
 from ...ir.target import Target
 from ...lower.lane_patterns import is_resampling, split_gather
 from .lanes import constant_of
@@ -79,6 +92,16 @@ def _confined(steps: Expr, base: int, count: int) -> Expr:
     return apply("sub", Apply("cast", steps.dtype, inside), start)
 
 
+def _stored(steps: Expr) -> Load | None:
+    """The contiguous load that gives the steps, if they lie in memory as they are."""
+    source = steps.operands[0] if operator_of(steps) == "cast" else steps
+    is_exact = source is steps or (source.dtype.is_integer and source.dtype.bits < steps.dtype.bits)
+    if not (isinstance(source, Load) and source.mask is TRUE and is_exact):
+        return None
+    (index,) = source.indices
+    return source if operator_of(index) == "ramp" and index.operands[1] is ONE else None
+
+
 class Gather(NamedTuple):
     """How to emit one load, worked out before any code is."""
 
@@ -86,7 +109,7 @@ class Gather(NamedTuple):
     operands: tuple[Expr, ...]
 
     @staticmethod
-    def of(load: Load, target: Target) -> Gather | None:
+    def of(load: Load, is_scratch: bool, target: Target) -> Gather | None:
         dtype, size = load.dtype, load.buffer.size()
         parts = split_gather(load.indices[0]) if dtype.lanes > 1 and not target.is_gpu else None
         if parts is None or dtype.is_bool or dtype.kind == "handle":
@@ -109,7 +132,7 @@ class Gather(NamedTuple):
             # The step of an unwanted lane may be uninitialised, and must be what its mask tested.
             steps = Apply("cast", steps.dtype, load.indices[0].operands[1])
         window = _window(dtype, target)
-        if is_small and 0 < window <= count and is_resampling(load):
+        if is_small and 0 < window <= count and is_resampling(load, is_scratch):
             return Gather(Gatherer.from_windows, (base, steps, operands[2]))
         needs_branches = is_masked and not is_small
         if dtype.itemsize >= _WORD and (is_fast or needs_branches):
@@ -117,7 +140,11 @@ class Gather(NamedTuple):
             return Gather(Gatherer.by_instruction, operands) if has_instruction else None
         if needs_branches:
             return None
-        return Gather(Gatherer.by_lanes, (base, spilled(steps), operands[2]))
+        place: Expr = spilled(steps)
+        if (table := _stored(steps)) is not None:
+            steps, place = table, Address(table.buffer, table.indices[0].operands[0])
+        method = partial(Gatherer.by_lanes, step_dtype=steps.dtype.scalar)
+        return Gather(method, (base, place, operands[2]))
 
 
 class Gatherer:
@@ -143,7 +170,9 @@ class Gatherer:
     def _converted(self, value: str, source: DType, dtype: DType) -> str:
         if value_type(source) == value_type(dtype):
             return value
-        resize = "trunc" if source.bits > dtype.bits else "sext"
+        resize = (
+            "trunc" if source.bits > dtype.bits else "zext" if source.kind == "uint" else "sext"
+        )
         instruction = "bitcast" if source.bits == dtype.bits else resize
         return self.builder.let(
             f"{instruction} {value_type(source)} {value} to {value_type(dtype)}"
@@ -152,19 +181,16 @@ class Gatherer:
     def _integers(self, lanes: int) -> DType:
         return as_dtype(f"int{self.dtype.bits}").with_lanes(lanes)
 
-    def by_lanes(self, base: str, slot: str, mask: str) -> str:
-        builder, start = self.builder, self._address(self.pointer, base)
-        parts = split_gather(self.load.indices[0])
-        assert parts is not None
-        step_dtype, elements = parts[1].dtype.scalar, []
+    def by_lanes(self, base: str, steps: str, mask: str, step_dtype: DType = INT32) -> str:
+        """`steps` is their address."""
+        builder, start, elements = self.builder, self._address(self.pointer, base), []
         for lane in range(self.lanes):
-            step = spilled_lane(builder, step_dtype, slot, lane)
-            address = self._address(start, self._converted(step, step_dtype, as_dtype("int64")))
+            step = spilled_lane(builder, step_dtype, steps, lane)
+            address = self._address(start, self._converted(step, step_dtype, INT64))
             elements.append(
                 builder.let(f"load {self.element}, ptr {address}, align {self.dtype.itemsize}")
             )
-        result = builder.gather_lanes(self.dtype, elements)
-        return builder.select(mask, self.dtype, result, _ZERO)
+        return builder.select(mask, self.dtype, builder.gather_lanes(self.dtype, elements), _ZERO)
 
     def by_instruction(self, base: str, steps: str, mask: str) -> str:
         dtype, start = self._integers(self.lanes), self._address(self.pointer, base)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from ...ir.dtype import BOOL, FLOAT16, FLOAT32, FLOAT64, INDEX, INT32, DType, as_dtype
 from ...ir.errors import InternalError
-from ...ir.expr import Apply
+from ...ir.expr import Apply, Shuffle
 from ...ir.semantics import COMPARISONS, INDEX_LIMIT, PREDICATES
 from ...ir.target import Target
 from .lanes import constant_of
@@ -107,7 +107,16 @@ class Operators:
                 return builder.call(value_type(dtype), name, (value_type(source), operands[0]))
         return None
 
-    def rotate(self, dtype: DType, pair: Sequence[str], picks: Sequence[int]) -> str:
+    def shuffle(self, node: Shuffle, sources: Sequence[str]) -> str:
+        dtype, picks, width = node.dtype, node.picks, node.operands[0].dtype.lanes
+        if width == 1:
+            return self.builder.gather_lanes(dtype, [sources[pick] for pick in picks])
+        is_rotation = len(sources) == 2 and picks == tuple(range(picks[0], picks[0] + width))
+        if is_rotation and dtype.is_float and dtype.bits > 16 and width * dtype.itemsize == 64:
+            return self._rotate(dtype, sources, picks)
+        return self.builder.joined(value_type(dtype.scalar), width, sources, picks)
+
+    def _rotate(self, dtype: DType, pair: Sequence[str], picks: Sequence[int]) -> str:
         """A register of floats from where two meet.
 
         LLVM has an instruction with no table of lanes for that, but uses it only on integers. A

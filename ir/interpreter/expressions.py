@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from ..buffer import Buffer
 from ..errors import BoundsError, ScheduleError, TargetError
 from ..evaluation_order import evaluation_order
-from ..expr import TRUE, Apply, Checked, Const, Expr, Load, Var
+from ..expr import TRUE, Apply, Checked, Const, Expr, Load, Shuffle, Var
 from .memory import Clock, InvalidProgramError, Memory
 from .values import UNDEFINED, function_of
 
@@ -25,6 +26,11 @@ def active_lanes(mask: Any, lanes: int) -> list[bool]:
     if type(mask) is list:
         return [decided(lane, "a mask") for lane in mask]
     return [decided(mask, "a mask")] * lanes
+
+
+def _picked(picks: Sequence[int], *sources: Any) -> Any:
+    lanes = [lane for each in sources for lane in (each if type(each) is list else [each])]
+    return [lanes[pick] for pick in picks] if len(picks) > 1 else lanes[picks[0]]
 
 
 class Machine:
@@ -70,6 +76,8 @@ class Machine:
             return self._apply(function_of(node), result, operands)
         if isinstance(node, Load):
             return self._load(node, result, operands)
+        if isinstance(node, Shuffle):
+            return self._apply(partial(_picked, node.picks), result, operands)
         if isinstance(node, Checked):
             return self._checked(node, result, *operands)
         raise TargetError(f"`{node}` cannot be interpreted", "build the kernel and call it")
