@@ -237,11 +237,8 @@ class Emitter(ABC):
                 return self._address(node.buffer, operands[0])
         raise InternalError(f"`{node}` has no value in the backend: it is unbound or not lowered")
 
-    def _address(self, buffer: Buffer, index: str, start: str = "") -> str:
-        element, pointer = (
-            value_type(stored_dtype(buffer.dtype)),
-            start or self.pointers[buffer].value,
-        )
+    def _address(self, buffer: Buffer, index: str) -> str:
+        element, pointer = value_type(stored_dtype(buffer.dtype)), self.pointers[buffer].value
         return self.builder.let(f"getelementptr {element}, ptr {pointer}, i64 {index}")
 
     def _transfer(self, buffer: Buffer, access: Access, operands: Sequence[str]) -> Transfer:
@@ -310,9 +307,8 @@ class Emitter(ABC):
         base, offsets = without_constant(pattern) if pattern else (index, (0,))
         first = self.builder.lane(base.dtype, self.values([base])[0], 0)
         # Prefetches share the address of their base, as LLVM would take long to find out.
-        address = self._address(
-            prefetch.buffer, str(offsets[0]), self._address(prefetch.buffer, first)
-        )
+        start, size = self._address(prefetch.buffer, first), prefetch.buffer.dtype.itemsize
+        address = self.builder.let(f"getelementptr i8, ptr {start}, i64 {offsets[0] * size}")
         # The arguments after the address: writing, kept in every level of cache, data.
         options = [("i32", str(each)) for each in (int(prefetch.for_writing), 3, 1)]
         self.builder.call("void", "llvm.prefetch.p0", ("ptr", address), *options)
