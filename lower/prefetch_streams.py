@@ -65,7 +65,7 @@ def is_large(buffer: Buffer) -> bool:
 def _streams(loop: For, inner: list[Statement]) -> list[_Stream]:
     bound = {each.var for each in inner if isinstance(each, Bind)}
     accesses: list[Load | Store] = [x for x in inner if isinstance(x, Store) and not x.non_temporal]
-    if not any(_is_large(store.buffer) for store in accesses):
+    if not any(is_large(store.buffer) for store in accesses):
         return []
     accesses += (x for x in memory_nodes(all_expressions(loop.body)) if isinstance(x, Load))
     streams: dict[object, _Stream] = {}
