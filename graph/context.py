@@ -35,7 +35,6 @@ class Context:
     # Stages that a rewrite has given their loops, and those that it needs kept in memory.
     scheduled: set[Stage] = field(default_factory=set)
     stored: set[Stage] = field(default_factory=set)
-    cycles: float = 0  # the estimate for the stages that are planned so far
     nodes: dict[tuple[View, View | None], Node] = field(default_factory=dict)
     # Each operation's view, with the layouts and the count of inlined tensors when it was made.
     _views: dict[Operation, tuple[View, list[Sequence[int] | None], int]] = field(

@@ -75,10 +75,9 @@ def plan_computation(
     canonicalize(schedule)
     context = Context(schedule, target, threads, choices, constant_operations(schedule, constants))
     if target.is_gpu:
-        from .gpu.planner import plan_kernels
+        from .gpu.strategy import GpuStrategy
 
-        plan_kernels(context)
-        return Planning(schedule, context.cycles)
+        return _plan(context, GpuStrategy(context), recorded or {})
     if winograd:
         use_winograd(context)
         context.constants = constant_operations(schedule, constants)

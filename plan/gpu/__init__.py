@@ -1,1 +1,1 @@
-"""The schedule rules for GPUs. They know a device only by the limits that its `Target` gives."""
+"""Plans, moves and costs for GPUs, which know a device only by what its `Target` says."""

@@ -1,109 +1,100 @@
-"""Tiles of a stage's operands in shared memory, which the threads of a block fetch together."""
+"""Tiles of operands in shared memory: how each lies there, and what it takes to fetch it.
+
+A tile keeps the order that its source has, which lets the hardware copy it unaided.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
-from ...graph.context import Context
-from ...graph.views import Access, View, loads_of
-from ...ir.definition import Definition
-from ...ir.expr import TensorLoad
-from ...ir.operation import ComputeOp
-from ...ir.tensor import IterVar, Tensor
-from ...schedule.packing import accesses
-from ..loops import Axis, fuse, order, split
-from .threads import bind
+from ...graph.body import Body
+from ...graph.footprint import members_of
+from ...schedule.tensor_cores import DEPTHS
+from ..frame import Dimensions
+from .axes import extent_of, is_static, mask_of, stride_of, windows_of
+from .jobs import Job
+from .machine import Gpu, power_above, power_below
+from .plans import ACROSS, DEPTH, DOWN, Launch
 
-# A block's threads, as the width of each index from the fastest to the slowest.
-Block = Mapping[str, int]
-
-
-@dataclass(frozen=True, eq=False)
-class Operand:
-    """One of a stage's own reads, and what it reads in turn once its tensor is inlined."""
-
-    load: TensorLoad
-    number: int  # among the reads of that tensor
-    axes: frozenset[IterVar]
-    reads: Sequence[Access]
-
-    @property
-    def tensor(self) -> Tensor:
-        return self.load.tensor
-
-    @property
-    def itemsize(self) -> int:
-        return self.tensor.dtype.itemsize
-
-    def is_contiguous(self, axis: IterVar) -> bool:
-        return any(read.is_contiguous(axis) for read in self.reads)
-
-    def stride(self, axis: IterVar) -> int:
-        """How far a step of `axis` moves in memory. An irregular one counts as short."""
-        steps = (abs(read.strides[axis] or 2) for read in self.reads if read.uses(axis))
-        return min(steps, default=1 << 62)
+_LEAST_DEPTH = 4
+# A thread keeps an address in registers for each access with which it fetches a tile.
+MOST_FETCHES = 16
 
 
-def own_definition(view: View) -> Definition:
-    """The stage's definition before anything is inlined into it."""
-    assert isinstance(view.stage.op, ComputeOp)
-    return view.stage.op.definition
+class Tile(NamedTuple):
+    """It is stored in rows along the dimension `inner`, which is contiguous in its source."""
+
+    outer: int
+    inner: int
+    itemsize: int
+    lanes: int  # the elements that one aligned access can fetch
+
+    def spans(self, dimension: int) -> bool:
+        return dimension in (self.outer, self.inner)
+
+    def elements(self, launch: Launch) -> int:
+        return launch.blocks.steps[self.outer] * launch.blocks.steps[self.inner]
 
 
-def operands_of(context: Context, view: View) -> list[Operand]:
-    """The reads that can be packed."""
-    op = view.stage.op
-    assert isinstance(op, ComputeOp)
-    # The front end's indices may not be of dtype `index`; the definition has the same reads.
-    found = []
-    for tensor in op.input_tensors:
-        written = accesses(op, tensor)
-        normal = [x for x in loads_of(op.definition.values) if x.tensor is tensor]
-        if len(written) != len(normal) or tensor.dtype.lanes > 1:
-            continue
-        for number, load in enumerate(normal):
-            if not any(index.reads_memory for index in load.operands):
-                axes = frozenset(view.variables[x] for x in load.variables & view.variables.keys())
-                found.append(Operand(load, number, axes, view.accesses(context.expanded([load]))))
-    return found
+@lru_cache(maxsize=1024)
+def tile_of(gpu: Gpu, body: Body, dimensions: Dimensions, operand: int) -> Tile:
+    axes, itemsize, _ = body.operands[operand]
+    if not dimensions[DEPTH]:
+        return Tile(ACROSS, DOWN, itemsize, 1)
+    side = ACROSS if axes & mask_of(dimensions[ACROSS]) else DOWN
+    last = {n: [x for x in dimensions[n] if body.extents[x] > 1][-1] for n in (side, DEPTH)}
+    inner, outer = sorted(last, key=lambda n: stride_of(body, operand, last[n]))
+    windows, lanes = windows_of(body, operand), 1
+    if sum(x.accesses for x in windows) == 1 and windows[0].strides[last[inner]] in (1, -1):
+        others = (windows[0].strides[x] for x in members_of(windows[0].axes) if x != last[inner])
+        steps = [1 if not step or step % 1 else int(step) for step in others]
+        # The host checks symbolic strides before the launch, and estimates of them are odd.
+        is_known, widest = is_static(body, members_of(axes)), gpu.lanes(itemsize)
+        lanes = math.gcd(widest, *(step for step in steps if is_known or step < widest))
+    return Tile(outer, inner, itemsize, lanes)
 
 
-@dataclass(frozen=True)
-class TileShape:
-    """A tile is stored in rows of `across`, which is the loop that is contiguous in its source."""
-
-    down: Axis
-    across: Axis
-    lanes: int
-    padding: int = 0
+def tiles_of(job: Job, launch: Launch) -> list[Tile]:
+    return [tile_of(job.gpu, job.anchor, launch.dimensions, n) for n in launch.packed]
 
 
-def share_tile(
-    context: Context, view: View, operand: Operand, at: Axis, shape: TileShape, block: Block
-) -> Tensor:
-    """Fetch an operand's tile in each iteration of `at`, inside which are just its two loops."""
-    reader = view.stage
-    order(reader, [shape.down, shape.across])
-    tile: Tensor = reader.pack(operand.tensor, at.leaf, access=operand.number)
-    stage = context.schedule[tile]
-    stage.set_scope("shared")
-    down, across = (
-        Axis(own, own, each.extent, True)
-        for own, each in zip(stage.op.axis[-2:], (shape.down, shape.across), strict=True)
-    )
-    if shape.padding:
-        stage.storage_align(down.leaf, across.extent + shape.padding, 0)
-    across, lane = split(stage, across, shape.lanes)
-    if shape.lanes > 1:
-        stage.vectorize(lane.leaf)
-    threads = math.prod(block.values())
-    steps, rest = split(stage, fuse(stage, [down, across]), threads)
-    stage.unroll(steps.leaf)
-    *faster, slowest = block
-    for tag in faster:
-        rest, part = split(stage, rest, block[tag])
-        bind(stage, part, tag, block[tag])
-    bind(stage, rest, slowest, block[slowest])
-    return tile
+def padding_of(gpu: Gpu, launch: Launch, tile: Tile) -> int:
+    """Threads that read different rows at once need those to start in different banks."""
+    if not launch.is_product:
+        return max(gpu.bank_bytes // tile.itemsize, 1)
+    widest = gpu.lanes(tile.itemsize)
+    reads_rows = launch.precision is not None or tile.outer == ACROSS
+    if not reads_rows or launch.blocks.steps[tile.inner] % (2 * widest):
+        return 0
+    # With tf32, eight threads read along a row in each of four rows.
+    return 2 * widest if launch.precision == "tf32" and tile.outer == DEPTH else widest
+
+
+def shared_bytes(job: Job, launch: Launch) -> int:
+    """A bound on one copy of the tiles, with their padding."""
+    steps, total = launch.blocks.steps, 0
+    for tile in tiles_of(job, launch):
+        usual = max(steps[tile.outer], steps[tile.inner]) * job.gpu.access_bytes
+        padding = steps[tile.outer] * padding_of(job.gpu, launch, tile) * tile.itemsize
+        total += tile.elements(launch) * tile.itemsize + max(usual, padding)
+    return total
+
+
+def fetches(job: Job, launch: Launch) -> float:
+    """The accesses with which a block fills its tiles once."""
+    return sum(tile.elements(launch) / tile.lanes for tile in tiles_of(job, launch))
+
+
+def least_depth(launch: Launch) -> int:
+    return DEPTHS[launch.precision] if launch.precision else _LEAST_DEPTH
+
+
+def full_depth(job: Job, launch: Launch) -> int:
+    """A whole row of banks is stored and read without conflicts, whichever way a tile lies."""
+    banks = job.gpu.line_bytes // max(tile.itemsize for tile in tiles_of(job, launch))
+    each = fetches(job, launch) / launch.blocks.steps[DEPTH]
+    affordable = power_below(int(MOST_FETCHES * launch.block_threads / each))
+    terms = power_above(extent_of(job.anchor, launch.dimensions[DEPTH]))
+    return max(min(banks, terms, affordable), least_depth(launch))

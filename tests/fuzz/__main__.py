@@ -28,13 +28,11 @@ def options():
     parser.add_argument("--count", type=int, default=20_000, help="how many cases")
     parser.add_argument("--seed", type=int, default=0, help="the first case's seed")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="worker processes")
-    parser.add_argument("--target", choices=cases.SCHEDULERS, default="llvm", help="for schedules")
+    parser.add_argument("--target", choices=cases.SCHEDULERS, default="llvm", help="what runs it")
     parser.add_argument("--refusals", action="store_true", help="print a program for each reason")
     given = parser.parse_args()
     if given.count < 1 or given.jobs < 1:
         parser.error("--count and --jobs must be positive")
-    if given.kind != "schedules" and given.target != "llvm":
-        parser.error("each graph draws its own CPU target, so --target is only for schedules")
     return given
 
 
@@ -63,7 +61,7 @@ def slowest(results, count):
 
 def main():
     given, start = options(), time.monotonic()
-    module, setting = graphs, {"tuned": given.kind == "tuned-graphs"}
+    module, setting = graphs, {"tuned": given.kind == "tuned-graphs", "target": given.target}
     if given.kind == "schedules":
         module, setting = cases, {"target": given.target}
     judge, program = partial(module.judge, **setting), partial(module.program, **setting)

@@ -1,9 +1,12 @@
-"""Whatever the GPU rules choose, the answer is NumPy's."""
+"""Whatever the planner chooses for a GPU, the answer is NumPy's."""
+
+import re
 
 import numpy as np
 import pytest
 from fuzz.checks import check as check_case
 from fuzz.computations import draw_computation
+from fuzz.graphs.cases import judge
 from fuzz.script import Script
 
 import tilewright as tw
@@ -16,17 +19,18 @@ from tilewright.plan.planner import plan_computation
 
 pytestmark = pytest.mark.gpus("cuda", pytest.param("vulkan", marks=pytest.mark.sweep))
 
-# It makes the rules vectorize, factor and take large tiles at the sizes of a test.
+# It makes the planner vectorize, factor and take large tiles at the sizes of a test.
 SMALL = "-multiprocessors=1 -max_num_threads=128 -max_shared_memory_per_block=16384"
 SYMBOLIC = ("row_softmax", "total", "column_sums", "permutation", "running_sum")
 SLOW_SYMBOLIC = ("gram_matrix", "convolution", "first_greatest", "channel_statistics")
+MOVED = ("gram_matrix", "row_softmax", "permutation")
 
 
 def swept(*values, unless=False):
     return pytest.param(*values, marks=() if unless else pytest.mark.sweep)
 
 
-def try_zoo(name, symbolic, target, choices):
+def try_zoo(name, symbolic, target, choices=None):
     inputs, outputs, reference, arrays = instantiate(name, symbolic)
     schedule, wanted = (
         plan_computation(outputs, target, (), 1, choices).schedule,
@@ -49,10 +53,16 @@ def test_symbolic_sizes(kind, name):
     try_zoo(name, True, f"{kind} {SMALL}")
 
 
-@pytest.mark.sweep
-@pytest.mark.parametrize("name", ZOO)
-def test_other_choices(kind, name):
+@pytest.mark.parametrize("name", [swept(name, unless=name in MOVED) for name in ZOO])
+def test_random_moves(kind, name):
     try_zoo(name, False, f"{kind} {SMALL}", RandomChoices(len(name)))
+
+
+@pytest.mark.parametrize("seed", [swept(x, unless=x < 104) for x in range(100, 130)])
+@pytest.mark.gpus("cuda")
+def test_random_graphs_under_random_moves(kind, seed):
+    outcome = judge(seed, tuned=True, target=kind)
+    assert outcome.verdict == "passed", outcome.details
 
 
 @pytest.mark.parametrize("first", [swept(x, unless=x == 120) for x in range(120, 140, 5)])
@@ -144,3 +154,52 @@ def test_the_limits_come_from_the_target():
     sides = [line.split(maxsplit=1)[1] for line in ptx.splitlines() if ".reqntid" in line]
     assert max(np.prod(list(map(int, each.split(",")))) for each in sides) == 128
     assert "use_tensor_cores" not in tw.auto_schedule(outputs, "vulkan").to_python()
+
+
+def planning_of(operator, *shapes, dtype="float32", choices=None):
+    inputs = [te.placeholder(shape, dtype) for shape in shapes]
+    return plan_computation(operator(*inputs), "cuda", (), 1, choices)
+
+
+@pytest.mark.gpus("cuda")
+@pytest.mark.parametrize(
+    ("operator", "shapes", "dtype", "term"),
+    [
+        (topi.add, [(4096, 4096)] * 2, "float32", "main memory"),
+        (topi.add, [(4, 4)] * 2, "float32", "launches"),
+        (topi.nn.matmul, [(2048, 2048)] * 2, "float32", "arithmetic"),
+        (topi.nn.matmul, [(2048, 2048)] * 2, "float16", "tensor cores"),
+        (lambda x: topi.cumsum(x, 0), [(512, 4096)], "float32", "latency"),
+    ],
+)
+def test_the_explanation_leads_with_what_limits_a_kernel(operator, shapes, dtype, term):
+    assert f"cost: {term} " in planning_of(operator, *shapes, dtype=dtype).explanation()
+
+
+@pytest.mark.gpus("cuda")
+@pytest.mark.parametrize(
+    "operator", [topi.transpose, lambda x: topi.sum(x, 1), lambda x: topi.matmul(x, x)]
+)
+def test_the_plain_launch_is_an_option_and_is_priced(operator):
+    usual = Choices()
+    cycles = planning_of(operator, (2048, 2048), choices=usual).cycles
+    ((knob, options),) = (each for each in usual.options.items() if each[0].endswith("launch"))
+    (plain,) = (x for x in options if re.fullmatch(r"blocks (\S+) 256; threads \1 256", x))
+    assert planning_of(operator, (2048, 2048), choices=Choices({knob: plain})).cycles > 2 * cycles
+
+
+@pytest.mark.gpus("cuda")
+@pytest.mark.parametrize(
+    ("shape", "is_fused"),
+    [
+        ((1, 1000), True),
+        ((4096, 4096), True),
+        ((4096, "n"), True),
+        ((2, 1 << 22), False),
+        ((2, "n"), False),
+    ],
+)
+def test_a_row_stays_in_one_block_only_if_that_leaves_few_idle(shape, is_fused):
+    shape = [te.size_var(x) if x == "n" else x for x in shape]
+    planning = planning_of(lambda x: x - topi.max(x, 1, keepdims=True), shape)
+    assert ("in each row" in planning.explanation().split("\n\n")[-1]) == is_fused

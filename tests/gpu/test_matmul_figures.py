@@ -9,7 +9,6 @@ import tilewright as tw
 from support.gpus import architectures_for, assemble, bind, find_ptxas, whole_numbers
 from support.shared_banks import counting_conflicts
 from tilewright import te, topi
-from tilewright.graph.choices import Choices
 from tilewright.plan.planner import plan_computation
 
 H100 = "cuda -arch=sm_90 -max_shared_memory_per_block=232448"
@@ -69,13 +68,13 @@ def test_the_4096_product_has_wide_loads_and_no_spills(dtype, target):
     ],
 )
 def test_the_tile_of_the_4096_product_has_no_bank_conflicts(dtype, transposed, target, emulator):
-    large = Choices()
-    plan_computation(product(4096, 4096, 4096, dtype, transposed)[1], target, (), 1, large)
+    large = plan_computation(product(4096, 4096, 4096, dtype, transposed)[1], target, (), 1)
     # One multiprocessor has as much use for a large tile on a small product.
-    target, small = f"{target} -multiprocessors=1", Choices(large.taken)
+    target = f"{target} -multiprocessors=1"
     inputs, output = product(256, 256, 256, dtype, transposed)
-    schedule = plan_computation(output, target, (), 1, small).schedule
-    assert small.taken == large.taken
+    small = plan_computation(output, target, (), 1)
+    assert len({re.search("blocks .*", x.explanation())[0] for x in (small, large)}) == 1
+    schedule = small.schedule
     a, b = whole_numbers(256, 256), whole_numbers(256, 256)[::-1].copy()
     with counting_conflicts() as counts:
         got = tw.compile(inputs, output, target, schedule=schedule)(
@@ -87,7 +86,7 @@ def test_the_tile_of_the_4096_product_has_no_bank_conflicts(dtype, transposed, t
     assert counts.replays == 0
 
 
-def test_the_count_finds_the_conflicts_that_the_rules_pad_away(emulator):
+def test_the_count_finds_the_conflicts_that_padding_removes(emulator):
     x, values = te.placeholder((32, 32)), whole_numbers(32, 32)
     y = topi.transpose(x)
     s = te.create_schedule(y.op)

@@ -9,18 +9,28 @@ from .checks import check
 from .drawing import draw_graph
 from .graph import Graph
 
+# It leads the planner to vectors, partial results and large tiles at the sizes of most graphs.
+_SMALL_GPU = "-multiprocessors=1 -max_num_threads=128 -max_shared_memory_per_block=16384"
 
-def program(seed, tuned=False):
+
+def _draw(graph, tuned, target):
+    """Each graph draws its own CPU."""
+    draw_graph(graph, only_compile=tuned or target != "llvm")
+    if target != "llvm":
+        graph.target = f"{target} {_SMALL_GPU}" if graph.chance(0.5) else target
+
+
+def program(seed, tuned=False, target="llvm"):
     graph = Graph(seed)
-    draw_graph(graph, only_compile=tuned)
+    _draw(graph, tuned, target)
     return graph.program()
 
 
-def judge(seed, tuned=False):
+def judge(seed, tuned=False, target="llvm"):
     """Under default settings no graph may be refused. A tuner's candidate may be too large."""
     graph = Graph(seed)
     try:
-        draw_graph(graph, only_compile=tuned)
+        _draw(graph, tuned, target)
         check(graph, seed, tuned)
     except Exception as error:
         is_large = tuned and isinstance(error, tw.ScheduleError) and "the limit is" in str(error)

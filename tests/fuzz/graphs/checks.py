@@ -11,6 +11,7 @@ import numpy as np
 import tilewright as tw
 from support.backend_kernels import compiled, fenced
 from support.fences import Fenced
+from support.gpus import some_gpu
 from support.random_choices import RandomChoices
 from tilewright.backends.cpu import compile as backend
 from tilewright.ir.interpreter import interpret
@@ -21,6 +22,8 @@ from ..checks import kernels_apart
 from .values import compare, evaluate, sample
 
 _MOST_INTERPRETED_POINTS = 2_500
+# A larger graph is only compiled for a GPU, since the emulator would take minutes.
+_MOST_EMULATED_POINTS = 300_000
 
 
 class _SmallCaches(tw.Target):
@@ -147,7 +150,12 @@ def check(graph, seed, tuned=False):
     with _running_here(finals), kernels_apart(seed % 5 < 2), contextlib.ExitStack() as stack:
         stack.callback(tw.set_num_threads, threads)
         tw.set_num_threads(graph.threads)
+        target, points = tw.Target(graph.target), sum(max(x.size, x.work) for x in graph.nodes)
+        if target.is_gpu:
+            stack.enter_context(some_gpu(target.kind.name))
         kernel = _kernel(graph, constants, tuned)
+        if target.is_gpu and points > _MOST_EMULATED_POINTS:
+            return
 
         def call(arguments, results, allocates):
             if allocates or graph.mode == "eager":
@@ -170,8 +178,8 @@ def check(graph, seed, tuned=False):
                 arguments = [x.copy("F") if graph.chance(0.1) else x for x in arguments]
             what = f"run {number}" + f" with the sizes {list(sizes.values())}" * bool(sizes)
             _check_run(graph, partial(call, allocates=number == 1), values, arguments, what)
-            points = sum(max(node.size, node.work) for node in graph.nodes)
-            if number == 0 and graph.mode == "compile" and points <= _MOST_INTERPRETED_POINTS:
+            is_short = points <= _MOST_INTERPRETED_POINTS
+            if number == 0 and graph.mode == "compile" and is_short and not target.is_gpu:
                 _check_run(graph, interpreted, values, arguments, "the interpreter")
         if graph.sizes:
             _check_empty(graph, partial(call, allocates=False), constants, generator)
