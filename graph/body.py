@@ -132,7 +132,7 @@ class Node:
 
 def _packable(context: Context, view: View) -> dict[tuple[Tensor, int], TensorLoad]:
     op = view.stage.op
-    if not isinstance(op, ComputeOp) or not view.is_rectangular:
+    if not isinstance(op, ComputeOp) or not view.is_rectangular or view.splits:
         return {}
     direct = loads_of(op.definition.values)
     if len(direct) > _MOST_OPERANDS:

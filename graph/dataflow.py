@@ -48,7 +48,7 @@ def epilogue_of(view: View, readers: Sequence[Stage], views: Mapping[Stage, View
     reader = views.get(readers[0]) if len(readers) == 1 else None
     if reader is None or view.stage.is_output or reader.definition.reducer or reader.in_scan:
         return None
-    if reader.is_scatter or view.is_scatter:
+    if reader.is_scatter or view.is_scatter or reader.splits or view.splits:
         return None
     own, its = view.definition.elements, reader.definition.elements
     if [id(each.extent) for each in own] != [id(each.extent) for each in its]:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from ..ir.arith.affine import affine
 from ..ir.dtype import INDEX
-from ..ir.expr import Const, Expr, Var, operator_of
-from ..ir.traverse import post_order
+from ..ir.expr import Const, Expr, TensorLoad, Var, operator_of
+from ..ir.traverse import memory_nodes, post_order
 
 # A set of axes, with bit n for axis n.
 Axes = int
@@ -27,6 +27,8 @@ class Line(NamedTuple):
     scattered: Axes = 0  # these move it in a way that cannot be foreseen
     bordered: Axes = 0  # these take it to a border, beyond which the form does not hold
     period: int = 0  # the modulus, if it wraps
+    # Those of the scattered axes that go through a table. A formula keeps neighbours near.
+    looked_up: Axes = 0
 
     @property
     def axes(self) -> Axes:
@@ -42,6 +44,7 @@ class Line(NamedTuple):
             self.scattered | other.scattered,
             self.bordered | other.bordered,
             self.period or other.period,
+            self.looked_up | other.looked_up,
         )
 
 
@@ -71,7 +74,7 @@ class Linearizer:
 
     def _atom(self, atom: Expr) -> Line:
         found: dict[int, Line] = {}
-        for node in post_order([atom], lambda x: x.dtype is INDEX and not x.reads_memory):
+        for node in post_order([atom], lambda x: x.dtype is INDEX and operator_of(x) != "cast"):
             found[id(node)] = self._node(node, [found.get(id(x), _ORIGIN) for x in node.operands])
         return found[id(atom)]
 
@@ -83,28 +86,38 @@ class Linearizer:
             return Line({}, node.value)
         if type(node) is Var:
             return self.lines.get(node, _ORIGIN)
-        operator = None if node.reads_memory or node.dtype is not INDEX else operator_of(node)
+        operator = operator_of(node) if node.dtype is INDEX else None
         first, last = (operands[0], operands[-1]) if operands else (_ORIGIN, _ORIGIN)
         if operator in ("add", "sub"):
             return first.plus(last, 1 if operator == "add" else -1)
         if operator == "neg":
             return _ORIGIN.plus(first, -1)
-        if operator == "mul" and not (first.axes and last.axes):
-            return _ORIGIN.plus(*((first, last.constant) if first.axes else (last, first.constant)))
-        if operator in ("floordiv", "truncdiv") and not last.axes and last.constant:
+        is_known = [
+            not (x.axes or y.reads_memory) for x, y in zip(operands, node.operands, strict=True)
+        ]
+        if operator == "mul" and any(is_known):
+            return _ORIGIN.plus(
+                *((first, last.constant) if is_known[1] else (last, first.constant))
+            )
+        if operator in ("floordiv", "truncdiv") and is_known[1] and last.constant:
             return _ORIGIN.plus(first, 1 / last.constant)
-        if operator in ("floormod", "truncmod") and not last.axes and last.constant:
+        if operator in ("floormod", "truncmod") and is_known[1] and last.constant:
             return first._replace(period=int(abs(last.constant)))
         if operator in ("min", "max"):
             is_less = self._middle(first) <= self._middle(last)
             inside = first if is_less == (operator == "min") else last
+            if first.scattered or last.scattered:  # where it lies is not known
+                inside = first if first.scattered else last
         elif operator == "abs":
             inside = _ORIGIN.plus(first, 1 if self._middle(first) >= 0 else -1)
         elif operator in ("select", "if_then_else"):
             # A mirror's interior runs forward, and a clamp's is the side that moves.
             inside = max(operands[1:], key=lambda x: (sum(x.scales.values()), -abs(x.constant)))
         else:
-            return Line({}, scattered=self.axes_of(node))
+            looked_up = 0
+            for load in memory_nodes([node]):
+                looked_up |= self.axes_of(load) if isinstance(load, TensorLoad) else 0
+            return Line({}, scattered=self.axes_of(node), looked_up=looked_up)
         return inside._replace(bordered=inside.bordered | self.axes_of(node))
 
 
@@ -116,6 +129,7 @@ class Index(NamedTuple):
     high: float
     taps: int
     scattered: tuple[int, ...]
+    is_smooth: bool
     period: int
     extent: int
 
@@ -124,9 +138,8 @@ def index_of(lines: Sequence[Line], extent: int) -> Index:
     """The index that covers `lines`, which differ only in their constants."""
     first, constants = lines[0], {line.constant for line in lines}
     scales, scattered = tuple(sorted(first.scales.items())), members_of(first.scattered)
-    return Index(
-        scales, min(constants), max(constants), len(constants), scattered, first.period, extent
-    )
+    low, high, is_smooth = min(constants), max(constants), not first.looked_up
+    return Index(scales, low, high, len(constants), scattered, is_smooth, first.period, extent)
 
 
 def members_of(axes: Axes) -> tuple[int, ...]:
@@ -140,9 +153,11 @@ def extent_of(index: Index, counts: Sequence[float]) -> tuple[float, float]:
     for axis, scale in index.scales:
         points *= counts[axis]
         span += abs(scale) * (counts[axis] - 1)
-    for axis in index.scattered:
-        if counts[axis] > 1:
-            points, span = points * counts[axis], index.extent
+    if index.scattered and index.is_smooth:
+        reach = max(counts[axis] for axis in index.scattered)
+        points, span = points * reach, span + reach - 1
+    elif (spread := math.prod(counts[axis] for axis in index.scattered)) > 1:
+        points, span = points * spread, index.extent
     span = min(span, index.extent, index.period or span)
     return min(points, span), span
 

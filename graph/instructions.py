@@ -48,6 +48,8 @@ def instructions_of(node: Expr) -> tuple[int, Instructions | None]:
     operator, itemsize, is_float = node.operator, _itemsize(node), node.dtype.is_float
     if operator in APPROXIMATE:
         cost = Instructions(16, 56) if itemsize <= 4 else Instructions(28, 90)
+    elif operator == "div" and isinstance(node.operands[1], Const):
+        cost = Instructions(3, 16, 0.3)  # from a reciprocal, wherever the divider is the limit
     elif operator in ("div", "sqrt", "fmod"):
         cost = Instructions(1, 16, 1 if operator == "div" else 1.3)
     elif operator in _QUOTIENTS:

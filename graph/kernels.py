@@ -180,7 +180,7 @@ class _Cutter:
             and len(group.kernel.members) + len(unit.nodes) <= _MOST_MEMBERS
             and not any(x.is_output or x.origin_op in context.constants for x in stages)
             and context.stored.isdisjoint(stages)
-            and not any(map(_stands_alone, unit.nodes))
+            and not any(_stands_alone(node) or node.view.splits for node in unit.nodes)
         )
 
     def _growth(self, group: Group) -> Iterator[tuple[Group, float]]:

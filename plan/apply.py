@@ -58,9 +58,12 @@ def apply_plan(context: Context, machine: Machine, group: Group, plan: Plan) -> 
 
 
 def _axes(node: Node, job: Job) -> dict[int, Axis]:
+    leaves = {root: root for root in node.view.axes}
+    for root, (outer, inner, period) in node.view.splits.items():
+        leaves[outer], leaves[inner] = node.view.stage.split(root, period)
     return {
-        n: Axis(root, root, job.extents[n], bool(job.static >> n & 1), bool(job.whole >> n & 1))
-        for n, root in enumerate(node.view.axes)
+        n: Axis(leaf, root, job.extents[n], bool(job.static >> n & 1), bool(job.whole >> n & 1))
+        for n, (root, leaf) in enumerate(leaves.items())
     }
 
 

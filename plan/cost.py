@@ -17,8 +17,10 @@ from .traffic import traffic_of
 LEAST_PARALLEL_CYCLES = 20_000
 _LAUNCH_CYCLES = 4_000
 _TASK_CYCLES = 20
-# Longer code takes longer to compile and to fetch, so it must win by this much an instruction.
-_CODE_SIZE = 3e-5
+# Longer code takes longer to compile and to fetch, so it must win by this much an instruction,
+# and by several times that in a stage that is over in fewer cycles than these.
+_CODE_SIZE = 1e-4
+_BRIEF_CYCLES = 1_000_000
 
 
 class Price(NamedTuple):
@@ -65,6 +67,18 @@ def _packing_cycles(frame: Frame, nest: Nest, loops: Loops, operand: int) -> flo
     return elements * cycles
 
 
+def _code_size(frame: Frame, nest: Nest, instructions: float, cycles: float) -> float:
+    """Each border and each ragged end has its own copy of the loop's body."""
+    job, copies = frame.job, 1.0
+    for n, mask in enumerate(frame.masks):
+        if any(stream.window.bordered & mask for stream in frame.reads):
+            copies += 2 if n == nest.vector else 1
+        elif frame.extents[n] % nest.tiles.steps[n] or not frame.static[n]:
+            copies += 0.5 * (nest.tiles.steps[n] > 1)
+    whole = math.inf if job.body.in_scan else cycles * job.body.points / math.prod(job.extents)
+    return cycles * _CODE_SIZE * instructions * copies * min(1 + _BRIEF_CYCLES / (whole + 1), 4)
+
+
 def nest_price(job: Job, nest: Nest, limit: float = math.inf) -> Price:
     """If its instructions alone take more than `limit` cycles, the other terms are left out."""
     frame = frame_of(job, nest.dimensions)
@@ -86,7 +100,7 @@ def nest_price(job: Job, nest: Nest, limit: float = math.inf) -> Price:
     terms["short runs"] = traffic.stalls - hidden
     packing = sum(_packing_cycles(frame, nest, loops, operand) for operand in nest.packed)
     terms["packing"] = overlapping(packing, traffic.packing) * 1.2
-    terms["code size"] = computing * _CODE_SIZE * issue.inner.total / issue.iterations
+    terms["code size"] = _code_size(frame, nest, issue.inner.total / issue.iterations, computing)
     cycles = sum(terms.values())
     if nest.blocks.is_parallel:
         cycles = on_threads(job.machine, cycles, frame.tasks(nest), job.body.is_uneven)

@@ -12,6 +12,7 @@ from ..graph.dataflow import readers_of, views_of
 from ..graph.inlining import inline_stages
 from ..graph.kernels import Group, Kernel, alone
 from ..graph.layouts import choose_layouts
+from ..graph.periods import split_periods
 from ..graph.states import update_states_in_place
 from ..graph.views import View
 from ..ir.tensor import IterVar
@@ -37,6 +38,8 @@ from .plans import Job, Nest, Plan
 from .search import best_nests, cycles_of, finished, ranked_starts
 from .strategy import Views
 
+_WORTH_A_ROOT = 1.5
+
 
 class CpuStrategy:
     def __init__(self, context: Context):
@@ -49,6 +52,14 @@ class CpuStrategy:
     def factor(self, view: View) -> bool:
         return factor_for_threads(self.context, view)
 
+    def _with_periods(self, view: View) -> View:
+        """A stage with split axes runs at the root, so it must gain more than fusing might."""
+        if (split := split_periods(view)) is None:
+            return view
+        whole, parted = (self.cycles(alone(node_of(self.context, x).body)) for x in (view, split))
+        pays = parted * (1 if view.stage.is_output else _WORTH_A_ROOT) < whole
+        return split if self.context.flag(view.stage, "periods", pays) else view
+
     def cycles(self, kernel: Kernel) -> float:
         # Stages gain from running together only if they can do so a part at a time.
         has_parts = kernel.tiled or len(kernel.stepped) >= len(kernel.members) - 1
@@ -56,6 +67,9 @@ class CpuStrategy:
         return kernel_cycles(self.machine, kernel) if has_parts or is_scan else math.inf
 
     def groups(self, views: Views, cut: Callable[[Views], list[Group]]) -> list[Group]:
+        def kernels(views: Views) -> list[Group]:
+            return cut({stage: self._with_periods(view) for stage, view in views.items()})
+
         # Layouts are chosen stage by stage, for tensors that are stored whole. Products that run
         # together in the cache as they were written, like those of attention, are left so.
         context = self.context
@@ -64,7 +78,7 @@ class CpuStrategy:
             for view in views.values()
             if view.is_contraction and not any(x.tensor.op in context.constants for x in view.reads)
         ]
-        groups = cut(views) if fusible else []
+        groups = kernels(views) if fusible else []
         fused = (
             x.nodes
             for x in groups
@@ -73,8 +87,8 @@ class CpuStrategy:
         kept = {view.stage for nodes in fused for x in nodes for view in (x.view, x.result)}
         loose = {stage: view for stage, view in views.items() if stage not in kept}
         if choose_layouts(context, loose, readers_of(context.schedule), self._vector_prices):
-            return cut(views_of(context))
-        return groups or cut(views)
+            return kernels(views_of(context))
+        return groups or kernels(views)
 
     def _vector_prices(self, view: View) -> dict[IterVar, float]:
         ((job, _),) = jobs_of(self.machine, alone(node_of(self.context, view).body), ())

@@ -81,9 +81,7 @@ def _fetching(machine: Machine, kernel: Kernel, shared: Shared) -> list[tuple[fl
             window.indices[-1].extent if window.indices else 1
         )
         waiting = (
-            0
-            if is_continued and is_whole_row
-            else size * restart_cycles(machine, far, footprint.run)
+            0 if is_continued and is_whole_row else size * restart_cycles(machine, far, footprint)
         )
         if place in kernel.stepped and kernel.step_axis in shared[-1].order:
             # Every tile goes through all the steps again, by when the first have left the cache.

@@ -72,7 +72,9 @@ def _fits(frame: Frame, nest: Nest) -> bool:
     if not frame.reduce and nest.vector is not None:
         strides, vector = frame.write.strides, nest.vector
         apart = [n for n in free if abs(strides[n] or 0) >= frame.extents[vector] > 1]
-        is_turned = any(x.strides[n] == 1 for x in frame.reads if vector in x.used for n in apart)
+        is_turned = any(
+            x.strides[n] == 1 for x in frame.reads if abs(x.strides[vector] or 0) > 4 for n in apart
+        )
         is_short = all(tile[n] in (1, frame.body.extents[frame.dimensions[n][0]]) for n in apart)
         if math.prod(tile[n] for n in apart) > _MOST_ROWS and not (is_turned or is_short):
             return False

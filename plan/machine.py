@@ -39,7 +39,7 @@ class Memory(NamedTuple):
     capacity: float
     bytes_per_cycle: float
     # Cycles lost where a run of consecutive lines starts, before the prefetchers catch up.
-    restart: float
+    latency: float
     # Addresses this many bytes apart compete for one set.
     way_bytes: int = 0
 
@@ -75,10 +75,10 @@ def machine_of(target: Target, threads: int) -> Machine:
     )
     memories = (
         Memory("L1", first, 128, 0, min(4096, first // 8)),
-        Memory("L2", second, core.second_level_bytes, 1.5, second // 16),
+        Memory("L2", second, core.second_level_bytes, 12, second // 16),
         # Other cores use the last level too.
-        Memory("L3", max(last // 2, second), 9, 8),
-        Memory("main memory", float("inf"), 6, 16),
+        Memory("L3", max(last // 2, second), 9, 64),
+        Memory("main memory", float("inf"), 6, 128),
     )
     registers, line = target.vector_registers, target.cache_line_bytes
     return _machine(target.vector_bytes, registers, line, core, memories, threads)

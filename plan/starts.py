@@ -36,6 +36,7 @@ def starting_nests(job: Job) -> list[Nest]:
             found += _register_tiles(frame, dimension)
             found += _transpositions(frame, plain, dimension)
             found += _maps(frame, plain, dimension)
+    found += _shared_rows(frame)
     found += _with_channels(frame, plain)
     legal = (x for x in dict.fromkeys(found) if is_legal(frame_of(job, x.dimensions), x))
     return list(dict.fromkeys([*legal, plain]))
@@ -69,12 +70,27 @@ def _maps(frame: Frame, plain: Nest, vector: int) -> Iterator[Nest]:
     is_last = vector == frame.spatial[-1]
     for vectors in {balanced(needed, n) for n in ((1, 2, most) if is_last else (1, 2))}:
         yield from _with_channels(frame, with_lanes(frame, plain, vector, vectors))
-    if frame.depth() > _LARGEST_WINDOW and needed > 4 * most:
+    if frame.depth() > _LARGEST_WINDOW and needed > most:
         # Walking down a narrow column defeats the prefetchers; take a few long rows at a time.
         nest = _outside(frame, with_lanes(frame, plain, vector, most), frame.spatial)
         row = int(frame.machine.memories[0].capacity) // (2 * frame.body.itemsize)
         nest = with_block(frame, with_block(frame, nest, vector, row), frame.reduce[-1], 8)
         yield _outside(frame, nest, frame.reduce[:-1])
+
+
+def _shared_rows(frame: Frame) -> Iterator[Nest]:
+    """Neighbouring rows of a window read the same rows of its input, so several run at once."""
+    if not frame.spatial or frame.depth() > _LARGEST_WINDOW:
+        return
+    *outer, last = axes = frame.dimensions[place := frame.spatial[-1]]
+    if outer:
+        parts = (*frame.dimensions[:place], axes[:-1], (last,), *frame.dimensions[place + 1 :])
+        frame, place = frame_of(frame.job, parts), place + 1
+    row = frame.dimensions[place - 1][-1]
+    indices = (x for stream in frame.reads for x in stream.window.indices if row in dict(x.scales))
+    if place and may_vectorize(frame, place) and any(x.taps * len(x.scales) > 1 for x in indices):
+        nest = with_tile(frame, with_lanes(frame, plain_nest(frame), place, 1), place - 1, 4)
+        yield _unrolled(frame, nest, frame.reduce, _LARGEST_WINDOW)
 
 
 def _outside(frame: Frame, nest: Nest, dimensions: Sequence[int]) -> Nest:

@@ -17,6 +17,7 @@ from .plans import Nest
 
 # The prefetchers follow this many runs at once.
 _FOLLOWED_RUNS = 32
+_MISSES_IN_FLIGHT = 8
 # A line that is written is first read, though the two overlap in part.
 _WRITE_ALLOCATION = 1.4
 # A cache starts to miss when it is this full, and keeps nothing at twice that.
@@ -43,11 +44,13 @@ def bytes_of(footprint: Footprint, line: int) -> float:
     return footprint.rows * max(footprint.run + line / 2, line)
 
 
-def restart_cycles(machine: Machine, level: int, run: float) -> float:
-    """For each byte. A longer run loses more at its start, as the prefetchers speed up."""
-    lines = max(run / machine.line_bytes, 1)
+def restart_cycles(machine: Machine, level: int, footprint: Footprint) -> float:
+    """For each byte. A longer run loses more at its start, as the prefetchers speed up, and the
+    waits of runs that start together overlap."""
+    lines = max(footprint.run / machine.line_bytes, 1)
     ramp = 1 if level < 2 else min(1 + math.log2(lines) / 2, 2.5)
-    return machine.memories[level].restart * ramp / (lines * machine.line_bytes)
+    together = min(footprint.rows, _MISSES_IN_FLIGHT) if lines > 4 else _MISSES_IN_FLIGHT
+    return machine.memories[level].latency * ramp / (together * lines * machine.line_bytes)
 
 
 def _occupied(footprint: Footprint, memory: Memory, line: int) -> float:
@@ -102,14 +105,14 @@ def _reuse(flows: Sequence[Flow], depths: int, memory: Memory, line: int) -> lis
     return shares
 
 
-def _followed_run(flow: Flow) -> float:
-    """The length of the runs as the prefetchers see them."""
-    run = flow.footprints[-1].run
+def _followed(flow: Flow) -> Footprint:
+    """The runs as the prefetchers see them."""
+    followed = flow.footprints[-1]
     for footprint in reversed(flow.footprints):
         if footprint.rows > _FOLLOWED_RUNS:
-            break
-        run = footprint.run
-    return run
+            return followed._replace(rows=footprint.rows if followed.run < 1024 else followed.rows)
+        followed = footprint
+    return followed
 
 
 def traffic_of(frame: Frame, nest: Nest, loops: Loops) -> Traffic:
@@ -128,13 +131,13 @@ def traffic_of(frame: Frame, nest: Nest, loops: Loops) -> Traffic:
             misses.append(total * flow.weight)
         if not misses[0]:
             continue
-        run = _followed_run(flow)
+        runs = _followed(flow)
         # Everything passes through the second level; the others serve what they hold.
         served = [misses[0], *(a - b for a, b in zip(misses[1:], [*misses[2:], 0], strict=True))]
         for level, size in enumerate(served, 1):
             if size > 0:
                 cycles = size / memories[level].bytes_per_cycle
-                stalls += size / flow.weight * restart_cycles(machine, level, run)
+                stalls += size / flow.weight * restart_cycles(machine, level, runs)
                 if flow.is_packed:
                     packing += cycles * (level > 1)
                 else:
