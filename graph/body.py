@@ -27,8 +27,6 @@ from .views import Access, View, loads_of
 
 NO_OPERAND = -1
 _MOST_OPERANDS = 6
-# An index that wraps after this many elements is contiguous in most vectors.
-_LONG_PERIOD = 16
 _TILE_WIDTHS = (128, 64, 32, 16, 8, 4)
 
 
@@ -158,10 +156,7 @@ def _stride(access: Access, axis: IterVar, place: int, shape: Sequence[int]) -> 
         return None
     dimension, line = moved[-1]
     scale, distance = line.scales.get(place, 0), math.prod(shape[dimension + 1 :])
-    if line.period:
-        is_regular = line.period >= _LONG_PERIOD * abs(scale)
-    else:
-        is_regular = len(moved) == 1 and distance == 1
+    is_regular = line.period or (scale and len(moved) == 1 and distance == 1)
     return scale * distance if is_regular else None
 
 
@@ -187,7 +182,9 @@ class _Describer:
     def __init__(self, context: Context, view: View, epilogue: View | None):
         self.context, self.view, self.epilogue = context, view, epilogue
         definition = view.definition
-        self.early = definition.expressions()[0 if view.is_scatter else len(view.spatial) :]
+        self.early = definition.expressions()[
+            0 if view.is_scatter else len(definition.write_index) :
+        ]
         self.late: Sequence[Expr] = ()
         self.write = view.write
         if epilogue is not None:
@@ -226,7 +223,9 @@ class _Describer:
             for load in loads:
                 access = view.access(load.tensor, load.operands)
                 self.accesses.append(access)
-                form = [(*x.scales.items(), x.scattered, x.period) for x in access.lines]
+                form = [
+                    (*x.scales.items(), x.scattered, x.patterned, x.period) for x in access.lines
+                ]
                 owner = NO_OPERAND if is_late else self.owners.get(id(load), NO_OPERAND)
                 groups[load.tensor, bool(is_late), *form].append((access, owner))
         windows = []

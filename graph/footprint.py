@@ -18,6 +18,9 @@ from ..ir.traverse import memory_nodes, post_order
 # A set of axes, with bit n for axis n.
 Axes = int
 
+# An index that wraps after this many elements is contiguous in most vectors.
+_LONG_PERIOD = 16
+
 
 class Line(NamedTuple):
     """`constant` plus each axis times its scale, which a quotient makes a fraction."""
@@ -29,10 +32,20 @@ class Line(NamedTuple):
     period: int = 0  # the modulus, if it wraps
     # Those of the scattered axes that go through a table. A formula keeps neighbours near.
     looked_up: Axes = 0
+    # A short remainder, as in x % 2, only adds up to `slack`, in a pattern along these axes.
+    slack: float = 0
+    patterned: Axes = 0
 
     @property
     def axes(self) -> Axes:
-        return self.scattered | self.bordered | sum(1 << axis for axis in self.scales)
+        irregular = self.scattered | self.bordered | self.patterned
+        return irregular | sum(1 << axis for axis in self.scales)
+
+    @property
+    def irregular(self) -> Axes:
+        """The axes that move it through a quotient or a remainder."""
+        scales = self.scales.items()
+        return self.patterned | sum(1 << axis for axis, x in scales if x % 1 or self.period)
 
     def plus(self, other: Line, scale: float) -> Line:
         scales = dict(self.scales)
@@ -40,11 +53,13 @@ class Line(NamedTuple):
             scales[axis] = scales.get(axis, 0) + each * scale
         return Line(
             {axis: each for axis, each in scales.items() if each},
-            self.constant + other.constant * scale,
+            self.constant + other.constant * scale + min(other.slack * scale, 0),
             self.scattered | other.scattered,
             self.bordered | other.bordered,
             self.period or other.period,
             self.looked_up | other.looked_up,
+            self.slack + abs(other.slack * scale),
+            self.patterned | other.patterned,
         )
 
 
@@ -102,7 +117,9 @@ class Linearizer:
         if operator in ("floordiv", "truncdiv") and is_known[1] and last.constant:
             return _ORIGIN.plus(first, 1 / last.constant)
         if operator in ("floormod", "truncmod") and is_known[1] and last.constant:
-            return first._replace(period=int(abs(last.constant)))
+            if (period := int(abs(last.constant))) < _LONG_PERIOD:
+                return Line({}, slack=period - 1, patterned=first.axes)
+            return first._replace(period=period)
         if operator in ("min", "max"):
             is_less = self._middle(first) <= self._middle(last)
             inside = first if is_less == (operator == "min") else last
@@ -138,8 +155,9 @@ def index_of(lines: Sequence[Line], extent: int) -> Index:
     """The index that covers `lines`, which differ only in their constants."""
     first, constants = lines[0], {line.constant for line in lines}
     scales, scattered = tuple(sorted(first.scales.items())), members_of(first.scattered)
-    low, high, is_smooth = min(constants), max(constants), not first.looked_up
-    return Index(scales, low, high, len(constants), scattered, is_smooth, first.period, extent)
+    low, high = min(constants), max(line.constant + line.slack for line in lines)
+    taps = len(constants) + int(high - max(constants))
+    return Index(scales, low, high, taps, scattered, not first.looked_up, first.period, extent)
 
 
 def members_of(axes: Axes) -> tuple[int, ...]:

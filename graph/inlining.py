@@ -137,6 +137,12 @@ def _gathering(definition: Definition, uses: Sequence[Use]) -> int:
     return _GATHER * max(sum(column in x.variables for x in loads_of(definition.values)) - 1, 0)
 
 
+def _is_gather(definition: Definition, load: TensorLoad) -> bool:
+    """Whether data picks the element anew for each column."""
+    inner = loads_of(load.operands)
+    return any(each.var in x.variables for each in definition.elements[-1:] for x in inner)
+
+
 def _is_short(extent: Expr) -> bool:
     """Whether an axis is one of channels, which are unrolled."""
     return isinstance(extent, Const) and 0 < int(extent) <= _MOST_CHANNELS
@@ -149,6 +155,7 @@ def _pays(
     definition, budget = stage.op.definition, _budget(context, stage, uses)
     loads = len(loads_of(definition.values))
     cost = operation_count(_without_idle_divisions(definition)) + max(loads - 1, 0)
+    cost += _GATHER * sum(_is_gather(definition, x) for x in loads_of(definition.values))
     if not loads:
         return cost * (evaluations - 1) <= _COST_OF_STORING or not definition.values[0].variables
     if precomputed:

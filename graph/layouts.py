@@ -12,6 +12,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from ..ir.expr import Expr
+from ..ir.operation import topological_order
 from ..ir.tensor import IterVar, Tensor
 from ..schedule.stage import Stage
 from .context import Context
@@ -39,8 +41,8 @@ def choose_layouts(
     views: Mapping[Stage, View],
     readers: Mapping[Stage, Sequence[Stage]],
     prices: Prices,
-) -> bool:
-    """Returns whether any order changed, after which `views` and `readers` are out of date."""
+) -> None:
+    """Note the orders in the context's sizes, after which `views` and `readers` are out of date."""
     contractions = {view for view in views.values() if view.is_contraction and not view.in_scan}
     burdens: dict[View, Costs] = {}
     for view in reversed(list(views.values())):
@@ -75,16 +77,23 @@ def choose_layouts(
             _lay_out_contraction(context, view, epilogue, burdens[view], prices)
         else:
             _lay_out_map(context, view, burdens[view])
-    return bool(context.sizes.orders)
 
 
-def _store_in_order(
-    context: Context, stage: Stage, order: Sequence[int], own: bool = False
-) -> None:
-    """`own` says that the rules made the stage, so that nobody else can ask for its result."""
+def apply_layouts(context: Context) -> None:
+    """Store each stage in the order that was noted for it."""
+    written = set(topological_order(context.schedule.outputs))
+    for op, order in context.sizes.orders.items():
+        # Nobody can ask for a stage that the planner made, so its layout holds everywhere.
+        context.schedule[op].transform_layout(_permutation(order), scratch_only=op in written)
+
+
+def _permutation(order: Sequence[int]) -> Callable[..., list[Expr]]:
+    return lambda *indices: [indices[place] for place in order]
+
+
+def _store_in_order(context: Context, stage: Stage, order: Sequence[int]) -> None:
     if list(order) != sorted(order):
         context.sizes.orders[stage.origin_op] = order
-        stage.transform_layout(lambda *at: [at[place] for place in order], scratch_only=not own)
 
 
 def _current(view: View) -> View:
@@ -232,7 +241,7 @@ def _read_through_copy(context: Context, view: View, tensor: Tensor, axis: IterV
     if len(places) == 1:
         schedule = context.schedule
         copy = schedule[schedule.cache_read(tensor, "global", [view.stage.origin_op])]
-        _store_in_order(context, copy, _with_last(tensor.ndim, places[0]), own=True)
+        _store_in_order(context, copy, _with_last(tensor.ndim, places[0]))
         if tensor.op in context.constants:
             context.constants = {*context.constants, copy.origin_op}
 

@@ -166,7 +166,7 @@ class View:
         irregular = 0
         for line, extent in zip(lines, shape, strict=True):
             flat = line.plus(flat, extent)
-            irregular |= sum(1 << n for n, scale in line.scales.items() if scale % 1 or line.period)
+            irregular |= line.irregular
         if irregular:
             # The quotients and remainders of a reshape may add up to a plain index.
             address: Expr = ZERO
@@ -176,7 +176,7 @@ class View:
             form, flat = affine(self.analyzer.simplify(address)), flat._replace(scales={})
             for atom, scale in form.terms:
                 flat = flat.plus(line := self.linearizer.line(atom), scale)
-                irregular |= sum(1 << n for n, x in line.scales.items() if x % 1 or line.period)
+                irregular |= line.irregular
         axes = self.axes
         strides: dict[IterVar, int | None] = {axes[n]: int(x) for n, x in flat.scales.items()}
         strides |= {axes[place]: None for place in members_of(irregular | flat.scattered)}

@@ -11,7 +11,7 @@ from ..graph.context import Context
 from ..graph.dataflow import readers_of, views_of
 from ..graph.inlining import inline_stages
 from ..graph.kernels import Group, Kernel, alone
-from ..graph.layouts import choose_layouts
+from ..graph.layouts import apply_layouts, choose_layouts
 from ..graph.periods import split_periods
 from ..graph.states import update_states_in_place
 from ..graph.views import View
@@ -39,6 +39,7 @@ from .search import best_nests, cycles_of, finished, ranked_starts
 from .strategy import Views
 
 _WORTH_A_ROOT = 1.5
+_WORTH_A_LAYOUT = 1.15
 
 
 class CpuStrategy:
@@ -86,9 +87,25 @@ class CpuStrategy:
         )
         kept = {view.stage for nodes in fused for x in nodes for view in (x.view, x.result)}
         loose = {stage: view for stage, view in views.items() if stage not in kept}
-        if choose_layouts(context, loose, readers_of(context.schedule), self._vector_prices):
-            return kernels(views_of(context))
-        return groups or kernels(views)
+        count = len(context.schedule.stages)
+        choose_layouts(context, loose, readers_of(context.schedule), self._vector_prices)
+        if not (orders := context.sizes.orders):
+            return groups or kernels(views)
+        laid_out = kernels(views_of(context))
+        if count == len(context.schedule.stages) and not any(
+            x.is_contraction for x in loose.values()
+        ):
+            # Their prices were not consulted, and the stages may gain more from running together.
+            context.sizes.orders = {}
+            groups = kernels(views_of(context))
+            if self._total(groups) <= _WORTH_A_LAYOUT * self._total(laid_out):
+                return groups
+            context.sizes.orders = orders
+        apply_layouts(context)
+        return laid_out
+
+    def _total(self, groups: list[Group]) -> float:
+        return sum(self.cycles(group.kernel) for group in groups)
 
     def _vector_prices(self, view: View) -> dict[IterVar, float]:
         ((job, _),) = jobs_of(self.machine, alone(node_of(self.context, view).body), ())
