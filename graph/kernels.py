@@ -17,6 +17,7 @@ from ..ir.indexing import to_index
 from ..ir.operation import ScanOp
 from ..ir.tensor import Tensor
 from ..schedule.scans import independent_dimensions, live_rows
+from ..schedule.skewing import skew_slope
 from ..schedule.stage import Stage
 from .body import Body, Node
 from .context import Context
@@ -55,6 +56,8 @@ class Kernel:
 
     members: tuple[Member, ...]
     step: Step | None
+    # For a scan at the root that can be skewed: how far along dimension 1 a step reads ahead.
+    slope: int | None = None
 
     @property
     def step_axis(self) -> int:
@@ -79,7 +82,7 @@ class Kernel:
         return [place for place, own in enumerate(self.followed) if self.step_axis in own]
 
 
-_kernel = lru_cache(maxsize=1024)(Kernel)
+kernel_of = lru_cache(maxsize=1024)(Kernel)
 
 
 @dataclass(eq=False)
@@ -164,7 +167,15 @@ class _Cutter:
                 reaches = _reaches(members, step, own[-1], len(axes))
             members.append(Member(node.body, own, tuple(reaches), *self._repeats(unit, node)))
         units = (*group.units, unit) if group else (unit,)
-        return Group(units, _kernel(tuple(members), step), numbers)
+        is_plain = (
+            isinstance(op, ScanOp)
+            and group is None
+            and self.context.scheduled.isdisjoint(
+                self.context.schedule[x] for node in unit.nodes for x in node.tensors
+            )
+        )
+        slope = skew_slope(op) if isinstance(op, ScanOp) and is_plain else None
+        return Group(units, kernel_of(tuple(members), step, slope), numbers)
 
     def _repeats(self, unit: Unit, node: Node) -> tuple[int, int]:
         if not (isinstance(op := unit.stage.op, ScanOp) and node.view.in_scan):
@@ -272,4 +283,4 @@ def cut_into_kernels(
 def alone(body: Body) -> Kernel:
     """The kernel of a stage that runs by itself."""
     tensors = tuple(range(body.write.tensor + 1))
-    return _kernel((Member(body, tensors, (None,) * body.spatial),), None)
+    return kernel_of((Member(body, tensors, (None,) * body.spatial),), None, None)

@@ -17,6 +17,7 @@ from .loops import Axis, cut, fuse, order, split
 from .machine import Machine
 from .packs import PackLoop, schedule_pack
 from .plans import Job, Nest, Plan
+from .tiling import is_attached
 
 _MOST_ROW_TILES_THAT_WAIT = 64
 
@@ -28,7 +29,9 @@ def apply_plan(context: Context, machine: Machine, group: Group, plan: Plan) -> 
     free = [_axes(node, job) for node, job in zip(nodes, jobs, strict=True)]
     sites: dict[int, tuple[Node, IterVar, int | None]] = {}
     shared: list[list[Axis]] = [[] for _ in nodes]
-    for depth, level in enumerate(plan.shared):
+    if plan.shared and plan.shared[0].skews:
+        group.units[0].stage.skew(*plan.shared[0].steps[:2])
+    for depth, level in enumerate(plan.shared if is_attached(plan.shared) else ()):
         host, loops = 0, []
         for axis in level.order:
             step, is_last = (

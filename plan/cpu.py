@@ -29,7 +29,6 @@ from .kernels import (
     kernel_cycles,
     plan_price,
     planned,
-    serial,
     sketches,
 )
 from .machine import machine_of
@@ -126,7 +125,7 @@ class CpuStrategy:
         }
         shared = chosen(self.context, group.units[0].stage, "tiles", plan.shared, others)
         if shared != plan.shared:
-            plan = planned(machine, kernel, serial(shared), best_nest)
+            plan, _ = planned(machine, kernel, shared, best_nest)
         members = zip(group.nodes, jobs_of(machine, kernel, plan.shared), plan.nests, strict=True)
         nests = tuple(self._explored_nest(node, job, nest) for node, (job, _), nest in members)
         return plan._replace(nests=nests)

@@ -42,6 +42,7 @@ def describe_shared(group: Group, shared: Shared, by_name: bool = True) -> str:
     parts = []
     for level in (each for each in shared if each.order):
         kind = "parallel tiles" if level.is_parallel else "sliding" if level.slides else "tiles"
+        kind = "skewed bands" if level.skews else kind
         steps = (f"{axes[n] if by_name else n} {level.steps[n]}" for n in level.order)
         parts.append(f"{kind} {', '.join(steps)}")
     return "; ".join(parts) or "each stage whole"

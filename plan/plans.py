@@ -28,6 +28,7 @@ class Level(NamedTuple):
     placed: tuple[int, ...] = ()
     is_parallel: bool = False
     slides: bool = False
+    skews: bool = False  # whether it runs several steps of a scan on one band of its state
 
     def with_step(self, dimension: int, step: int) -> Level:
         return self._replace(steps=(*self.steps[:dimension], step, *self.steps[dimension + 1 :]))

@@ -56,7 +56,9 @@ def _improved(job: Job, nest: Nest) -> Nest:
 def finished(job: Job, nest: Nest) -> Nest:
     """The nest with its threads, and with the hints that large tensors call for."""
     frame, memories = frame_of(job, nest.dimensions), job.machine.memories
-    if may_stream(frame, nest) and job.body.write.tensor_bytes >= memories[-2].capacity:
+    # In a tile, or beside much arithmetic, lines that are prefetched for writing arrive in time.
+    is_copy = job.is_root and not job.body.has_math and may_stream(frame, nest)
+    if is_copy and job.body.write.tensor_bytes >= memories[-2].capacity:
         is_long = nest.vector is not None and frame.extents[nest.vector] >= 16 * frame.lanes
         unrolled = [n for n in frame.spatial if nest.tiles.steps[n] > 1 and n != nest.vector]
         nest = nest._replace(streams=is_long and not unrolled)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from ..graph.body import Window
@@ -22,6 +22,7 @@ Shared = tuple[Level, ...]
 _STRIP_ROWS = 64
 # A window may move by several rows at once, which then share their loads.
 _ROWS_TOGETHER = 4
+_MOST_SKEWED_STEPS = 24
 
 
 class Box(NamedTuple):
@@ -36,7 +37,24 @@ def _sizes(kernel: Kernel, shared: Shared) -> list[int]:
     return [min([extent, *(x.steps[n] for x in shared)]) for n, extent in enumerate(kernel.extents)]
 
 
+def is_attached(shared: Shared) -> bool:
+    """Whether the members run inside the anchor's loops, and store only their boxes."""
+    return bool(shared) and not shared[0].skews
+
+
+def _band(member: Member, rows: int, lean: int) -> Box:
+    """The cache holds what a band covers in all its steps, as it moves back by `lean` rows."""
+    extents = member.body.extents
+    if member.repeats == 1:
+        return Box(extents, 1, (1,) * len(extents))
+    own, kept = ((1, min(x, extents[1]), *extents[2:]) for x in (rows, rows + lean))
+    return Box(own, member.repeats * extents[1] / own[1], kept)
+
+
 def boxes_of(kernel: Kernel, shared: Shared) -> list[Box]:
+    if shared and shared[0].skews:
+        steps, rows, *_ = shared[0].steps
+        return [_band(member, rows, steps * (kernel.slope or 0)) for member in kernel.members]
     boxes = []
     for place, member in enumerate(kernel.members):
         is_host = kernel.step is not None and kernel.step.member == place
@@ -73,6 +91,8 @@ def working_set(machine: Machine, members: Sequence[Member], boxes: Sequence[Box
     """The bytes that all the members touch, while each computes its box once."""
     sizes: dict[int, float] = {}
     for member, box in zip(members, boxes, strict=True):
+        if member.repeats == 1 and members[0].repeats > 1:
+            continue  # a scan's first rows are made before its steps
         body, own = member.body, dict.fromkeys(member.tensors, 0.0)
         for window in (*body.reads, body.write):
             is_write = window is body.write
@@ -156,7 +176,7 @@ class _Candidates:
 
             steps = [
                 *self._fitting(tile, axis),
-                *(unit * n for n in ((1, 2, 4, 8) if unit > 1 else (1, 4, self.lanes))),
+                *(unit * n for n in ((1, 2, 4, 8) if unit > 1 else (1, 2, 4, self.lanes))),
             ]
             for step in steps:
                 yield tile(self._even(axis, min(step, most)))
@@ -203,8 +223,25 @@ class _Candidates:
                 yield inside(step)
 
 
+def _bands(machine: Machine, kernel: Kernel, slope: int) -> Iterator[Shared]:
+    """Time skewing, in bands that stay in each of the first two caches for several steps."""
+    update = kernel.members[0]
+    size, extent = working_set(machine, kernel.members, boxes_of(kernel, ())), kernel.extents[1]
+    unit = 8 * machine.lanes(update.body.itemsize) if update.body.spatial == 2 else 2
+    for memory in machine.memories[:2]:
+        room = int(0.45 * memory.capacity * extent / size)
+        steps = min(room // max(2 * slope, 1), update.repeats, _MOST_SKEWED_STEPS)
+        rows = (room - slope * steps) // unit * unit
+        if steps >= 4 and rows > 0 and 2 * room < extent:
+            sizes = (steps, rows, *[WHOLE] * (len(kernel.extents) - 2))
+            yield (Level((0, 1), sizes, skews=True),)
+
+
+@lru_cache(maxsize=256)
 def shared_levels(machine: Machine, kernel: Kernel) -> list[Shared]:
-    """The ways to interleave the members. A lone stage and a scan at the root share no level."""
+    """The ways to interleave the members. With no level, each is computed whole."""
+    if kernel.slope is not None:
+        return [(), *_bands(machine, kernel, kernel.slope)]
     if len(kernel.members) == 1 or not (kernel.tiled or kernel.stepped):
         return [()]
     candidates = _Candidates(machine, kernel)

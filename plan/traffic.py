@@ -19,7 +19,7 @@ from .plans import Nest
 _FOLLOWED_RUNS = 32
 _MISSES_IN_FLIGHT = 8
 # A line that is written is first read, though the two overlap in part.
-_WRITE_ALLOCATION = 1.4
+WRITE_ALLOCATION = 1.4
 # A cache starts to miss when it is this full, and keeps nothing at twice that.
 _FULL = 0.65
 
@@ -75,7 +75,7 @@ def _flows(frame: Frame, nest: Nest, loops: Loops) -> list[Flow]:
             flows.append(Flow(walk(stream, loops.sizes[: loops.blocks + 1]), is_packed=True))
         elif operand in nest.packed_ahead:
             if not body.operands[operand].is_constant:
-                flows.append(Flow(walk(stream, loops.sizes[:1]), 1 + _WRITE_ALLOCATION, 0, True))
+                flows.append(Flow(walk(stream, loops.sizes[:1]), 1 + WRITE_ALLOCATION, 0, True))
         else:
             last = loops.barrier if stream.window.is_late else len(loops.sizes)
             flows.append(Flow(walk(stream, loops.sizes[: last + 1])))
@@ -86,7 +86,7 @@ def _flows(frame: Frame, nest: Nest, loops: Loops) -> list[Flow]:
         runs = [Footprint(1, itemsize * math.prod([x[n] for n in used])) for x in sizes]
         flows.append(Flow(runs, first=first + 1 if operand in nest.blocks.placed else 0))
     last = loops.barrier if body.may_accumulate else len(loops.sizes)
-    weight = frame.write.window.accesses * (1 if nest.streams else _WRITE_ALLOCATION)
+    weight = frame.write.window.accesses * (1 if nest.streams else WRITE_ALLOCATION)
     return [*flows, Flow(walk(frame.write, loops.sizes[: last + 1]), weight)]
 
 
