@@ -235,6 +235,9 @@ class Issue:
             edges += vector in frame.reduce and not self.body.is_rectangular
             edges += 1.5 * any(x.window.bordered & frame.masks[vector] for x in frame.reads)
             steps = ceiling(frame.extents[vector], tile[vector])
+            # A lone vector leaves the scheduler no second chain to fill its gaps with.
+            is_lone = tile[vector] <= frame.lanes < frame.extents[vector]
+            cycles += is_lone * 0.12 * self.body.latency * self.iterations
             cycles += min(edges, steps) * self.inner.total / self.core.issue_width / steps
         if self.vector in frame.reduce:
             cycles += loops.runs[loops.barrier] * 2 * self.body.combine_latency

@@ -13,6 +13,7 @@ _LARGEST_BODY = 1200
 _MOST_COPIES = 64
 # Rows of a map that are written side by side. More only crowd the cache.
 _MOST_ROWS = 4
+_MOST_CHANNELS = 12
 
 
 def may_vectorize(frame: Frame, dimension: int) -> bool:
@@ -75,7 +76,7 @@ def _fits(frame: Frame, nest: Nest) -> bool:
         is_turned = any(
             x.strides[n] == 1 for x in frame.reads if abs(x.strides[vector] or 0) > 4 for n in apart
         )
-        is_short = all(tile[n] in (1, frame.body.extents[frame.dimensions[n][0]]) for n in apart)
+        is_short = math.prod(frame.extents[n] for n in apart if tile[n] > 1) <= _MOST_CHANNELS
         if math.prod(tile[n] for n in apart) > _MOST_ROWS and not (is_turned or is_short):
             return False
     # Lowering runs a longer vector loop in steps, unless it fills a register tile.

@@ -146,6 +146,7 @@ def _transpositions(frame: Frame, plain: Nest, vector: int) -> Iterator[Nest]:
         others = [n for n in frame.spatial if n not in (row, vector)]
         lanes = with_lanes(frame, _outside(frame, plain, others), vector, 1)
         nest = with_tile(frame, lanes, row, max(TRANSPOSED_BYTES // itemsize, 2))
+        yield nest  # each sweep writes a few whole rows
         # Each cache line of the input is used up before the next is fetched.
         order = [*others, vector, row, *frame.reduce]
         blocks = with_order(frame, nest.blocks, [*others, row, vector, *frame.reduce])

@@ -129,7 +129,11 @@ class _Candidates:
         """Whether a member with much of the work is stored along the axis, so has lanes there."""
         most = max(member.body.points * member.repeats for member in self.kernel.members)
         for member in (x for x in self.kernel.members if 16 * x.body.points * x.repeats >= most):
-            real = [x for n, x in enumerate(member.reaches) if member.body.extents[n] > 4]
+            body = member.body
+            terms = [n for n, x in enumerate(body.extents) if n >= body.spatial and x >= self.lanes]
+            if any(all(x.strides[n] in (0, 1) for x in body.reads) for n in terms):
+                continue  # its lanes can run along the reduction
+            real = [x for n, x in enumerate(member.reaches) if body.extents[n] > 4]
             if real and real[-1] is not None and real[-1].axis == axis:
                 return True
         return False
