@@ -26,7 +26,7 @@ class Tile(NamedTuple):
 
     vector: int  # the dimension of the lanes
     width: int  # its elements
-    count: float  # distinct accesses, each of that width
+    accesses: float  # the distinct ones, each of that width
     adjacent: float  # how many of those touch neighbouring elements
     unrolled: int  # the same, counting only the unrolled copies of a spatial loop
 
@@ -65,7 +65,7 @@ def _ways(frame: Frame, stream: Stream, tile: Tile) -> Iterator[Cost]:
         return
     if (size := abs(stride)) <= _LONGEST_RECORD:
         # The fields of short records share whole vectors, if they are all taken together.
-        fields = min(frame.accesses_to(window.tensor, stream) * tile.count, size)
+        fields = min(frame.accesses_to(window.tensor, stream) * tile.accesses, size)
         picks = core.record_shuffles * (1 if size <= 2 else 2 if size <= 4 else 3.5)
         if fields == size or not stream.is_write:
             yield Cost(plain * size / fields, max(picks, (size - 1) / fields))

@@ -27,6 +27,8 @@ def may_vectorize(frame: Frame, dimension: int) -> bool:
 
 def widest_tile(frame: Frame, dimension: int) -> int:
     """The positions of a tile share their reduce loops, so they must agree on the bounds."""
+    if not frame.reduce:  # the loop over the steps is outside, and its bound is a guard here
+        return WHOLE
     return min(frame.body.widest[axis] or WHOLE for axis in frame.dimensions[dimension])
 
 
