@@ -7,6 +7,7 @@ it runs as well on another machine.
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -160,6 +161,8 @@ class Measurer:
             output[...] = blank
         try:
             measure, results = stopwatch(program, self.case, self.device, self._outputs)
+            if self.device.is_host and self.threads == 1:
+                measure = without_interruptions(measure)
             first = measure(1)
         except (Error, MemoryError) as error:
             if not self.device.is_host and isinstance(error, _DRIVER_ERRORS):
@@ -169,6 +172,19 @@ class Measurer:
             return Outcome("wrong", None, fault)
         # A GPU's driver compiles during the first call, some as late as its first dispatch.
         return measure, measure(1) if job.is_hopeless(first) and not self.device.is_host else first
+
+
+def without_interruptions(measure: Callable[[int], float]) -> Callable[[int], float]:
+    """The stopwatch of one thread, less the time for which other programs had its processor."""
+    # Some sandboxes advance this clock only in ticks.
+    if not 0 < abs(time.process_time() - time.process_time()) < _SAMPLE_SECONDS / 10:
+        return measure
+
+    def timed(number: int) -> float:
+        start = time.process_time()
+        return min(measure(number), time.process_time() - start)
+
+    return timed
 
 
 def least_time(measure: Callable[[int], float], seconds: float) -> float:

@@ -1,5 +1,6 @@
 import dataclasses
 import errno
+import itertools
 import os
 import time
 
@@ -138,6 +139,12 @@ def test_only_a_lead_that_is_confirmed_in_turn_wins(tmp_path, monkeypatch, in_tu
     trace = tw.compile([a], b, records=tmp_path / "log").schedule.trace()
     assert (result.speedup, trace) == (speedup, result.schedule.trace())
     assert (trace == tw.auto_schedule(b).trace()) == (speedup == 1)
+
+
+@pytest.mark.parametrize("tick, seconds", [(1e-6, 1e-6), (0, 5)])
+def test_interruptions_do_not_count_where_the_clock_can_tell(monkeypatch, tick, seconds):
+    monkeypatch.setattr(time, "process_time", itertools.count(0, tick).__next__)
+    assert measuring.without_interruptions(lambda number: 5)(1) == pytest.approx(seconds)
 
 
 def test_tuning_again_retires_a_winner_that_no_longer_builds(tmp_path, recwarn):
