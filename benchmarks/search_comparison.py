@@ -6,6 +6,7 @@ are then timed in turn, so the table does not rest on the tuner's own timings.
 
 from __future__ import annotations
 
+import statistics
 import tempfile
 from functools import partial
 
@@ -122,8 +123,10 @@ def measure(row, options):
         for place, kernel in enumerate(kernels)
         for repeat in range(2)
     }
-    times = least_times(calls, options.rounds, options.threads)
-    return [times[place, 1] for place in range(len(kernels))], len(tuning.trials)
+    # On a shared core, the least time goes to whichever kernel happened to have it alone.
+    rounds = [least_times(calls, 1, options.threads) for _ in range(options.rounds)]
+    times = [statistics.median(x[place, 1] for x in rounds) for place in range(len(kernels))]
+    return times, len(tuning.trials)
 
 
 def table(rows, options):
@@ -138,7 +141,7 @@ def table(rows, options):
 def main():
     parser = comparison.option_parser(__doc__)
     parser.add_argument("--seconds", type=float, default=30.0, help="the budget for each kernel")
-    parser.set_defaults(rounds=25)
+    parser.set_defaults(rounds=51)
     options = parser.parse_args()
     rows = comparison.chosen_rows(parser, options, [row for row in ROWS if row.name in BY_HAND])
     comparison.prepare(options)

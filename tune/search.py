@@ -144,6 +144,7 @@ class Evolution(RandomSearch):
     """Mutates and crosses the fastest candidates, and measures the offspring that rank best."""
 
     name = "analytic"
+    _drawn_share = 0.1  # of the offspring, which have no parent
 
     def __init__(
         self, space: Space, seed: int | None = None, start: Mapping[str, Value] | None = None
@@ -162,7 +163,7 @@ class Evolution(RandomSearch):
 
     def _breed(self, parents: list[Measured]) -> None:
         random = self.random
-        if not parents or random.random() < 0.1:
+        if not parents or random.random() < self._drawn_share:
             self._draw()
             return
         parent = parents[int(len(parents) * random.random() ** 2)]
@@ -207,6 +208,9 @@ class Evolution(RandomSearch):
 
 class Descent(Evolution):
     """Changes one knob of the leader at a time, by priority, and evolves when none is left."""
+
+    # The planner's defaults are good, so a draw of every knob at once is almost never near them.
+    _drawn_share = 0
 
     def __init__(self, space: Space, seed: int | None = None):
         super().__init__(space, seed)
