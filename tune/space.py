@@ -15,10 +15,9 @@ from .measuring import Program
 from .problem import Problem
 
 # These knobs decide which kernels and loops there are. The others only adjust a loop.
-_OF_A_KERNEL = frozenset(
-    ["epilogue", "inline", "innermost", "partial_results", "producers", "tiles", "winograd"]
-)
-_STRUCTURAL = _OF_A_KERNEL | {"fuse", "nest", "parts", "tensor_cores", "transpose"}
+_OF_THE_GRAPH = {"epilogue", "gather", "inline", "innermost", "periods", "producers", "winograd"}
+_OF_A_KERNEL = _OF_THE_GRAPH | {"partial_results", "parts", "tiles"}
+_STRUCTURAL = _OF_A_KERNEL | {"launch", "nest"}
 _STRUCTURAL_PRIORITY = 8
 
 

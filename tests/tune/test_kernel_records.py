@@ -105,6 +105,16 @@ def test_choices_that_do_not_fit_are_ignored_with_a_warning(tmp_path, choices, m
         assert not is_changed(write(tmp_path / "log", record))
 
 
+def test_a_gpu_kernel_takes_its_choices_too():
+    def plan(layers, choices=None, recorded=None):
+        result = dense(layers, 256)[1]
+        return plan_computation(result, "cuda -arch=sm_80", (), 1, choices, False, recorded)
+
+    plan(1, offered := Choices())
+    tuned = plan(1, Choices({x: y[1] for x, y in offered.options.items() if x.endswith("launch")}))
+    assert plan(2, None, tuned.changes.by_kernel).cycles == 2 * tuned.cycles != plan(2).cycles
+
+
 def test_a_store_is_read_again_only_when_it_changes(tmp_path, monkeypatch):
     write(tmp_path / "one.jsonl", winner())
     (tmp_path / "folder.jsonl").mkdir()
