@@ -76,7 +76,7 @@ def is_resampling(gather: Load, is_scratch: bool) -> bool:
         )
         if is_own and not (is_row and table.dtype.is_integer and table.dtype.bits >= 32):
             return False
-    terms = post_order([index], lambda node: operator_of(node) in ("add", "cast"))
+    terms = post_order([index], lambda node: operator_of(node) in ("add", "min", "max", "cast"))
     products = (node for node in terms if operator_of(node) == "mul" and node.dtype.is_integer)
     factors = (x.operands[1] for x in products if operator_of(x.operands[1]) == "broadcast")
     return all(factor is constant(factor.dtype, 2) for factor in factors)

@@ -64,12 +64,12 @@ class Family:
         return Load(self.buffer, [Apply("ramp", INDEX.with_lanes(width), first, ONE)])
 
 
-def find_families(run: Run, nodes: Sequence[Expr]) -> list[Family]:
-    """Those among `nodes`, of unmasked loads from buffers that the run does not write."""
+def find_families(run: Run, nodes: Sequence[Expr], with_masks: bool = False) -> list[Family]:
+    """Those among `nodes`, from buffers that the run does not write."""
     written = {statement.buffer for statement in run if isinstance(statement, Store)}
     families: dict[object, Family] = {}
     for node in nodes:
-        if type(node) is not Load or node.dtype.lanes == 1 or node.mask is not TRUE:
+        if type(node) is not Load or node.dtype.lanes == 1 or not (with_masks or node.mask is TRUE):
             continue
         (index,) = node.indices
         parts = index.operands if operator_of(index) == "ramp" else split_gather(index)

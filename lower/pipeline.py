@@ -8,6 +8,7 @@ from ..ir.statement import Function
 from ..ir.target import Target
 from ..ir.verify import verify
 from .bind_arguments import bind_arguments, check_variables
+from .confine_gathers import confine_gathers
 from .cut_vectors import cut_vectors
 from .drop_repeated_checks import drop_repeated_checks
 from .expand_math import expand_math
@@ -65,6 +66,7 @@ def cpu_passes(target: Target) -> list[Pass]:
         pair_products,
         narrow_integers,
         shape_gathers,
+        partial(confine_gathers, target=target),
         partial(share_loads, target=target),
         partial(shift_windows, target=target),
         partial(interleave_stores, target=target),

@@ -53,6 +53,8 @@ from .row_ends import find_rows
 _VECTORS_PER_STEP = 4
 _VECTORS_PER_STEP_OF_MATH = 2
 _MOST_VECTORS_OF_ROWS = 7
+# With more, the edges take up much of a row of an image.
+_MOST_LANES_PER_STEP = 128
 # With this many strided loads, one vector of each fills the registers.
 _MOST_STRIDED_LOADS = 8
 # A vectorized loop around another is unrolled up to this extent, and serial beyond it.
@@ -129,6 +131,7 @@ class _Shaper:
             return min(longest, lanes * self.target.vector_registers, MAXIMUM_LANES)
         has_math = any(operator_of(node) in APPROXIMATE for node in nodes)
         step = min(longest, lanes * (_VECTORS_PER_STEP_OF_MATH if has_math else _VECTORS_PER_STEP))
+        step = min(step, _MOST_LANES_PER_STEP)
         if _is_bound_by_shuffles(nodes, loop.var):
             narrowest = min((dtype.itemsize for dtype in dtypes if not dtype.is_bool), default=1)
             step = min(step, self.target.vector_bytes // narrowest)
@@ -143,9 +146,10 @@ class _Shaper:
 
 
 def _is_bound_by_shuffles(nodes: list[Expr], var: Var) -> bool:
-    """Whether some lanes are loaded from wherever data says, or many from different rows."""
+    """Whether a load's lanes follow data or a float, or those of many lie in different rows."""
     loads = [node for node in nodes if isinstance(node, Load) and var in node.variables]
-    if any(x.reads_memory and var in x.variables for load in loads for x in load.indices):
+    moving = post_order((x for load in loads for x in load.indices), lambda x: var in x.variables)
+    if any(var in x.variables and (x.reads_memory or x.dtype.is_float) for x in moving):
         return True
     strided = sum(any(var in index.variables for index in load.indices[:-1]) for load in loads)
     return strided >= _MOST_STRIDED_LOADS

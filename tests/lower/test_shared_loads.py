@@ -135,3 +135,34 @@ def test_a_step_holds_whole_pixels():
     assert "% broadcast" not in str(final_function(schedule, [a, gains, b], AVX2))
     arrays = [random_array(a), random_array(gains)]
     assert_gives(arrays[0] * arrays[1], schedule, [a, gains, b], arrays, AVX2)
+
+
+@pytest.mark.parametrize("target", [ICE_LAKE, AVX2])
+@pytest.mark.parametrize("border", ["clamp", "zero"])
+@pytest.mark.parametrize(("dtype", "channels"), [("int32", 1), ("uint8", 3), ("int32", 2)])
+def test_neighbouring_taps_at_and_beyond_the_edges(dtype, channels, border, target):
+    a, places = te.placeholder((400, channels), dtype), te.placeholder((32,), "int32")
+
+    def tap(x, c):
+        if border == "clamp":
+            return a[te.max(te.min(x, 399), 0), c]
+        return te.if_then_else(te.all(x >= 0, x < 400), a[x, c], te.const(0, dtype))
+
+    b = te.compute((32, channels), lambda i, c: tap(places[i], c) - tap(places[i] + 1, c))
+    edges = [-2, -1, 0, 1, 397, 398, 399, 400]
+    chosen = np.array([*edges * 3, *edges[:5], 2**31 - 1, -(2**31), 2**31 - 2], "int32")
+    data = random_array(a)
+    padded = np.pad(data, [(1, 1), (0, 0)], "edge" if border == "clamp" else "constant")
+    first, second = (padded[np.clip(chosen.astype("int64") + x, -1, 400) + 1] for x in (0, 1))
+    assert_gives(first - second, across(b, 0, 8), [a, places, b], [data, chosen], target)
+    interpret(final_function(across(b, 0, 8), [a, places, b], target), data, chosen, first)
+
+
+def test_a_next_tap_whose_position_wraps():
+    a, places = te.placeholder((400,)), te.placeholder((16,), "uint8")
+    b = te.compute((16,), lambda i: a[places[i]] - a[places[i] + te.const(1, "uint8")])
+    data, chosen = random_array(a), np.arange(240, 256, dtype="uint8")
+    assert "any_lane" in str(final_function(across(b, 0, 8), [a, places, b], AVX2))
+    assert_gives(
+        data[chosen] - data[chosen + 1], across(b, 0, 8), [a, places, b], [data, chosen], AVX2
+    )
