@@ -9,10 +9,12 @@ original stages are copies. No value changes, and every step is recorded in the 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 
 from ..ir.arith.affine import affine
+from ..ir.arith.analyzer import Analyzer
 from ..ir.definition import Definition
+from ..ir.dtype import INDEX
 from ..ir.expr import TRUE, Const, Expr, TensorLoad, Var, operator_of
 from ..ir.operation import ComputeOp, Operation, ScanOp, ScatterOp
 from ..ir.traverse import memory_nodes, post_order, substitute
@@ -29,6 +31,8 @@ _WIDE_BAND = 16
 _MOST_SIBLINGS = 6
 # Reads of elementwise stages that are followed in search of what two reductions share.
 _MOST_EXPANSIONS = 16
+# An extent that changes by this much from one element to the next is that of a block.
+_LEAST_STEP = 16
 _DIVISIONS = ("floordiv", "floormod", "truncdiv", "truncmod")
 
 
@@ -39,10 +43,13 @@ def canonicalize(schedule: Schedule) -> None:
         for stage in schedule.stages
         if isinstance(stage.op, ComputeOp) and stage.op.reduction is not None
     ]
+    stepped = {stage for stage in reductions if _moves_in_steps(stage.op)}
     for stage in reductions:
-        _make_rectangular(schedule, stage)
+        if stage not in stepped:
+            _make_rectangular(schedule, stage)
+    bounded = _feeding(schedule, stepped)
     # An index condition relates two axes, so a vector has no demand.
-    scratch = [stage for stage in reductions if len(stage.op.axis) > 1 and not stage.is_output]
+    scratch = [x for x in reductions if len(x.op.axis) > 1 and not (x.is_output or x in bounded)]
     demands = find_demands(schedule, scratch) if scratch else {}
     if partly_read := [stage.origin_op.output(0) for stage in scratch if stage in demands]:
         schedule.skip_unread(partly_read)
@@ -50,19 +57,40 @@ def canonicalize(schedule: Schedule) -> None:
         schedule.merge_reductions([stage.origin_op.output(0) for stage in group])
 
 
+def _moves_in_steps(op: Operation) -> bool:
+    """Whether a range is cut to blocks or groups, as in blocked attention or an adaptive pool.
+
+    It is then rectangular within each step already, or far shorter than the box around it.
+    """
+    assert isinstance(op, ComputeOp)
+    axes = {each.var for each in op.definition.domain}
+    dimensions = domains.reduce_dimensions(op.definition)
+    extents = [Analyzer().simplify(each.extent) for each in dimensions if each.extent.variables]
+    for node in post_order(extents):
+        if node.dtype is INDEX and not axes.isdisjoint(node.variables):
+            is_steep = any(abs(affine(node).coefficient(var)) >= _LEAST_STEP for var in axes)
+            if is_steep or operator_of(node) in _DIVISIONS:
+                return True
+    return False
+
+
+def _feeding(schedule: Schedule, stages: Collection[Stage]) -> set[Stage]:
+    """`stages`, and what they read through elementwise stages. Attached to one of them, such a
+    producer is bounded by its range, and a condition would only add guards."""
+    found = set(stages)
+    for stage in reversed(schedule.stages) if stages else ():
+        if stage in stages or (stage in found and not stage.op.reduce_axis):
+            found.update(schedule[tensor] for tensor in stage.op.input_tensors)
+    return found
+
+
 def _make_rectangular(schedule: Schedule, stage: Stage) -> None:
     op = stage.op
     assert isinstance(op, ComputeOp)
     definition = domains.with_terms_as_conditions(op.definition)
     dimensions = domains.reduce_dimensions(definition)
-    varying = [each for each in dimensions if domains.has_varying_bounds(each, definition)]
-    if not varying and definition.condition is TRUE:
-        return
-    # A range that moves in steps, as a causal mask by groups or an adaptive pool does, is either
-    # rectangular within each step already or far shorter than the box around it.
-    bounds = post_order(bound for each in varying for bound in (each.start, each.extent))
-    axes = {each.var for each in definition.domain}
-    if any(operator_of(x) in _DIVISIONS and not axes.isdisjoint(x.variables) for x in bounds):
+    is_varying = any(domains.has_varying_bounds(each, definition) for each in dimensions)
+    if not is_varying and definition.condition is TRUE:
         return
     bands = {x.var: band for x in dimensions if (band := domains.find_band(x, definition))}
     follows_bands = bool(bands) and not _prefers_box(definition, bands)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..ir.arith.affine import linear_in
+from ..ir.arith.analyzer import Analyzer
 from ..ir.dtype import DType
 from ..ir.expr import ZERO, Expr, Load, Var, operator_of
 from ..ir.operators import all_of, select, zero
@@ -14,9 +15,12 @@ from ..ir.traverse import rebuild, transform
 
 def is_gather(node: Expr, var: Var) -> bool:
     """Whether `node` is a read whose index bends as `var` runs, though it depends on no data."""
-    return isinstance(node, Load) and any(
-        not index.reads_memory and linear_in(index, var) is None for index in node.indices
-    )
+    if not isinstance(node, Load) or any(index.reads_memory for index in node.indices):
+        return False
+    if all(linear_in(index, var) for index in node.indices):
+        return False
+    # The quotient and the remainder of a fused axis add up to a contiguous index again.
+    return linear_in(Analyzer().simplify(node.buffer.flat_index(node.indices)), var) is None
 
 
 def has_masked_loads(dtype: DType, target: Target) -> bool:

@@ -44,6 +44,8 @@ from .simplify_loops import Scope, Simplifier, simplify_branch, simplify_loop
 
 # A serial loop this short may be a window or a side of a tile.
 _SHORT_LOOP = 16
+# A loop of so many steps pays for the loop-invariant index arithmetic before it.
+_SHORTEST_SWEEP = 4
 # A longer reduction is a window too, if a wish holds for all its taps at most places.
 _LONGEST_WINDOW = 256
 # The most iterations of an edge that each get a copy, in which the border's lanes are constants.
@@ -95,6 +97,8 @@ class _Place(NamedTuple):
     in_tile: bool = False
     # The loops inside the tile that are not unrolled, once one of them is serial.
     running: frozenset[Var] = frozenset()
+    # How many of `loops` are outside the innermost one that sweeps along a row.
+    invariant: int = 0
 
 
 class _Plan(NamedTuple):
@@ -167,7 +171,10 @@ class _Surveyor:
         running = place.running
         if (place.in_tile and loop.kind == "serial") or (running and loop.kind == "vectorized"):
             running |= {loop.var}
-        inside = _Place(enter_loop(analyzer, loop), loops, windows, place.in_tile, running)
+        sweeps = loop.kind == "serial" and (longest is None or longest >= _SHORTEST_SWEEP)
+        invariant = len(place.loops) if sweeps and not is_reduction(loop) else place.invariant
+        known = enter_loop(analyzer, loop)
+        inside = _Place(known, loops, windows, place.in_tile, running, invariant)
         survey = self.visit(loop.body, inside)
         wishes, survey.wishes = survey.wishes.values(), {}
         is_long_window = (
@@ -292,6 +299,9 @@ def _expression_wishes(nodes: list[Expr], place: _Place) -> Iterator[Expr]:
 
     interior = Interior(place.analyzer, depth)
     for node in nodes:
+        # A clamp of the row is worked out before the sweep along it, so is not worth a copy.
+        if node.dtype is INDEX and depth(node) < place.invariant:
+            continue
         if interior.visit(node) or operator_of(node) not in ("select", "if_then_else"):
             continue
         condition, taken, otherwise = node.operands

@@ -52,7 +52,7 @@ from .stage_taps import stage_taps
 
 _LONGEST_WINDOW = 256
 _LARGEST_STAGE_BYTES = 8192
-# Fewer taps than this are cheap enough as masked loads, or as shuffles that are constants.
+# Fewer taps than this are cheap enough as masked loads.
 _MANY_TAPS = 8
 # Where the edge's position is known only at run time, a vector across it is a gather. Short
 # vectors keep that to few lanes.
@@ -205,14 +205,10 @@ class _Stager:
         return is_plain and is_direct and node.buffer in self.read
 
     def _gains(self, node: Expr, window: _Window, ranges: Mapping[Var, range]) -> bool:
-        if len(ranges[window.taps.var]) >= _MANY_TAPS:
-            return _is_limit(node) or is_gather(node, window.lanes.var)
-        if _is_limit(node):
-            is_slow = not all(has_masked_loads(x.dtype, self.target) for x in self.read)
-        else:
-            is_slow = is_gather(node, window.lanes.var)
-        is_shuffle = window.taps.kind == "unrolled" and self._is_fixed(node, window)
-        return is_slow and not (is_shuffle and node.dtype.bits >= 32)
+        if not _is_limit(node):
+            return is_gather(node, window.lanes.var)
+        is_masked = all(has_masked_loads(each.dtype, self.target) for each in self.read)
+        return not is_masked or len(ranges[window.taps.var]) >= _MANY_TAPS
 
     def _is_fixed(self, node: Expr, window: _Window) -> bool:
         """Whether the position of the border among the lanes is known before the kernel runs."""

@@ -3,7 +3,7 @@
 Requires shaped loops, from whose steady state the edges have been cut. In `A[clamp(x - 2)] +
 A[clamp(x - 1)]`, with the lanes x at a fixed place, the elements that each tap reads are a list of
 constants. The lists overlap, so they are slices of one. That is copied into a small buffer by a few
-plain loads and broadcasts, where each tap would need a shuffle of its own.
+plain loads and broadcasts. Each tap would otherwise be a wide shuffle, which is slow to compile.
 """
 
 from __future__ import annotations
@@ -42,8 +42,6 @@ from .simplify_loops import Scope, Simplifier
 
 # Beyond so many straight runs for each tap, the index is a permutation rather than a border.
 _MOST_RUNS_PER_TAP = 3
-# Reading the row waits for the stores to it. Fewer shuffles of 32-bit lanes than this cost less.
-_LEAST_SHUFFLES = 8
 _RADIX = 1 << 65
 
 
@@ -171,8 +169,7 @@ def stage_taps(loop: For, analyzer: Analyzer, target: Target) -> Statement:
     for row in _rows(loop.var, range(first, first + count), movable):
         dtype, runs = row.taps[0][0].dtype, list(row.runs(count))
         register = target.lanes(dtype)
-        is_cheap = dtype.bits >= 32 and len(row.taps) < _LEAST_SHUFFLES
-        if is_cheap or len(runs) > _MOST_RUNS_PER_TAP * len(row.taps):
+        if len(runs) > _MOST_RUNS_PER_TAP * len(row.taps):
             continue
         buffers.append(Buffer("border", dtype, (index_constant(len(row.offsets)),), "local"))
         for load, start, run in runs:

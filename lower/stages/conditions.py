@@ -6,14 +6,18 @@ at outer levels, which later become loop bounds, and guards on the packs of a bl
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from ...ir.arith.interval import holds_somewhere
-from ...ir.arith.solve import inequalities
-from ...ir.expr import TRUE, Expr
-from ...ir.operators import all_of
+from ...ir.arith.analyzer import Analyzer
+from ...ir.arith.interval import Interval, holds_somewhere
+from ...ir.arith.solve import inequalities, solve_for
+from ...ir.expr import TRUE, Expr, Var
+from ...ir.operators import all_of, binary
 from ...ir.traverse import substitute
 from .nest import Nest
+
+# A shorter range is better computed whole, in loops of constant extent.
+_SHORTEST_CUT = 32
 
 
 def is_conditional(nest: Nest) -> bool:
@@ -45,3 +49,36 @@ def skipping_guards(nest: Nest) -> Iterator[tuple[Expr, int]]:
     for level, loop in enumerate(nest.loops[nest.barrier : -1], nest.barrier + 1):
         if loop.emitted and loop.kind in ("serial", "parallel"):
             yield holds_inside(nest, level), level
+
+
+def counted_ranges(
+    nest: Nest, values: Mapping[Var, Expr], ranges: Mapping[Var, Interval], analyzer: Analyzer
+) -> dict[Var, Interval]:
+    """The `ranges` of a sweep, with each long reduce axis cut to where the condition can hold.
+
+    A pack or a producer then covers a triangle or a band, as it would under a varying range.
+    """
+    condition, result = nest.definition.condition, dict(ranges)
+    # What the condition itself reads is needed at every point, and a GPU's tiles have fixed sizes.
+    if not is_conditional(nest) or condition.reads_memory or nest.lockstep_ranges():
+        return result
+    reduced = {each.var for each in nest.domain[len(nest.definition.elements) :]}
+    swept = {var for each in reduced for var in values[each].variables}
+    for part in inequalities(condition):
+        moved = substitute(part, values)
+        for var in (x for x in ranges if x in swept and not reduced.isdisjoint(part.variables)):
+            low, high = result[var]
+            if low is None or high is None or var not in moved.variables:
+                continue
+            if analyzer.can_prove(high - low < _SHORTEST_CUT):
+                continue
+            others = {x: ends for x, ends in ranges.items() if x is not var}
+            limits = solve_for(var, holds_somewhere(moved, others, analyzer), analyzer)
+            first, last = limits or (None, None)
+            # A constant limit saves little, and would misalign the producer's vectors.
+            if first is not None and first.variables:
+                low = binary("max", low, first)
+            if last is not None and last.variables:
+                high = binary("min", high, last)
+            result[var] = Interval(low, high)
+    return result

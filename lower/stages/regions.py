@@ -9,6 +9,7 @@ from ...ir.arith.interval import Interval
 from ...ir.expr import Expr, Var
 from ...ir.tensor import Tensor
 from ..footprints import footprint, hull, loads_of
+from .conditions import counted_ranges
 from .graph import Node, enclosing
 from .nest import Nest
 from .spans import Span
@@ -68,6 +69,7 @@ def read_region(
                     break
             values, own = nest.sweep(0, (windows or {}).get(reader))
             ranges |= own
+        ranges = counted_ranges(nest, values, ranges, analyzer)
         exprs = [
             *nest.definition.expressions(),
             *(reader.epilogue.values if reader.epilogue else ()),

@@ -81,6 +81,17 @@ def test_a_triangle_takes_packs_and_tiles_and_its_loop_starts_at_the_diagonal(sp
     np.testing.assert_array_equal(run(s, [a, b], A, B)[0], np.triu(A, 1) @ B)
 
 
+@pytest.mark.parametrize("spelling", ["range", "where"])
+def test_a_producer_covers_only_the_terms_that_count(spelling):
+    a, b = like(A), like(B, "B")
+    doubled = te.compute(a.shape, lambda i, k: a[i, k] * 2, "doubled")
+    product = spelled(spelling, doubled, b, lambda i: 0, lambda i: i + 1, lambda i, k: k <= i)
+    s = canonical(product)
+    s[doubled].compute_at(s[product], product.op.axis[0])
+    assert "range(37)" not in str(tw.lower(s, [a, b, product])).partition("range(37)")[2]
+    np.testing.assert_array_equal(run(s, [a, b], A, B)[0], np.tril(2 * A) @ B)
+
+
 def test_a_sum_of_a_masked_tensor_takes_its_mask():
     a, b = like(A), like(B, "B")
     total = spelled("producer", a, b, None, None, lambda i, k: k <= i)
@@ -126,7 +137,9 @@ def test_ranges_from_data_and_plain_networks_are_left_alone():
 
     sums, x = te.compute((5,), row), te.placeholder((64, 64))
     projections = [topi.matmul(x, te.placeholder((64, 64))) for _ in range(3)]
-    s = canonical(sums, *projections, topi.nn.softmax(x), topi.sum(x, 0))
+    keys = te.placeholder((1001, 8))
+    heads = [topi.nn.attention(keys, keys, keys, causal=causal) for causal in (False, True)]
+    s = canonical(sums, *projections, *heads, topi.nn.softmax(x), topi.sum(x, 0))
     assert not s.trace()
     with pytest.raises(tw.ScheduleError, match="depend on data"):
         s.rectangularize(sums)
