@@ -90,7 +90,7 @@ class ThreadWriter(Writer):
             nest.node.refuse(
                 f"bind axis {loop.axis.name!r} to {loop.tag}",
                 f"threads would race to update its elements, and no atomic update takes {dtypes}",
-                "scatter one value of 32 or 64 bits, or bind only the axes that index the result",
+                "scatter values of 32 or 64 bits, or bind only the axes that index the result",
                 loop.origin.location,
             )
         condition, *terms = self.resolve([self.condition, *nest.definition.values], values)

@@ -203,3 +203,19 @@ def test_a_row_stays_in_one_block_only_if_that_leaves_few_idle(shape, is_fused):
     shape = [te.size_var(x) if x == "n" else x for x in shape]
     planning = planning_of(lambda x: x - topi.max(x, 1, keepdims=True), shape)
     assert ("in each row" in planning.explanation().split("\n\n")[-1]) == is_fused
+
+
+def test_triangles_and_merged_scatters_keep_their_answers(kind):
+    a, places = te.placeholder((70, 70)), te.placeholder((5000,), "int32")
+
+    def below(i, j):
+        k = te.reduce_axis((i + 1, 70))
+        return te.sum(a[i, k] * a[k, j], axis=k)
+
+    product = te.compute(a.shape, below)
+    lower = te.compute(a.shape, lambda i, j: te.if_then_else(j <= i, product[i, j], 0.0))
+    counts = [te.scatter((9,), (5000,), places, value, te.sum) for value in (1, 2.0)]
+    matrix, bins = whole_numbers(70, 70), np.arange(5000, dtype="int32") ** 2 % 9
+    got = compile_for(f"{kind} {SMALL}", [a, places], [lower, *counts])(matrix, bins)
+    np.testing.assert_array_equal(got[0], np.tril(np.triu(matrix, 1) @ matrix))
+    np.testing.assert_array_equal(got[1:], np.bincount(bins, minlength=9) * [[1], [2]])
