@@ -305,6 +305,9 @@ class Transfer:
             (vector_type("i1", width), wanted),
             (vector_type(self.element, width), _ZERO),
         )
+        # LLVM 22 merges a masked load into a later select with the same mask, at the place of the
+        # select, even if the memory has been written or released in between.
+        wide = builder.let(f"freeze {vector_type(self.element, width)} {wide}")
         picks = [offset - first for offset in self.access.offsets or ()]
         return builder.shuffle(self.element, width, wide, "poison", picks)
 

@@ -43,3 +43,20 @@ def test_it_stops_at_the_end_of_its_array(dtype, lanes):
 def test_it_keeps_its_mask_under_avx512(dtype, lanes):
     assembly = padded_formula(dtype, lanes, AVX512).get_source("asm")
     assert re.search(r"vmov\w+\s+\S*\(.*\), %zmm\d+ \{%k\d\} \{z\}", assembly)
+
+
+def test_it_is_not_moved_past_the_end_of_its_buffer_to_a_select_with_the_same_mask():
+    a, zero = te.placeholder((), "float64"), te.const(0, "float64")
+    pair = te.compute((2,), lambda _: a[()])
+    out = te.compute((6,), lambda i: te.if_then_else(te.all(i >= 2, i < 4), pair[i - 2], zero + 1))
+    schedule = te.create_schedule(out.op)
+    first = schedule.cache_write(pair, "global")
+    outer, lanes = schedule[out].split(out.op.axis[0], 2)
+    schedule[out].vectorize(lanes)
+    packed = schedule[out].pack(pair, outer)
+    schedule[pair].compute_at(schedule[packed], packed.op.axis[0])
+    schedule[first].compute_at(schedule[out], outer)
+    schedule[first].slide()
+    result = np.zeros(6)
+    tw.build(schedule, [a, out], cache=False)(np.array(7.0), result)
+    np.testing.assert_array_equal(result, [1, 1, 7, 7, 1, 1])
