@@ -19,6 +19,7 @@ from ..ir.semantics import APPROXIMATE
 from ..ir.tensor import IterVar, Tensor
 from ..ir.traverse import post_order, substitute_all
 from ..schedule.packing import accesses
+from ..schedule.reassociation import is_plain
 from ..schedule.tensor_cores import factors_of
 from .context import Context
 from .footprint import Axes, Index, index_of
@@ -359,8 +360,10 @@ def _node(context: Context, view: View, epilogue: View | None) -> Node:
 
 
 def _commutes(view: View, axis: IterVar) -> bool:
-    is_single = len(view.definition.values) == 1
-    return axis.iter_type == IterVar.CommReduce and is_single and view.may_reassociate
+    # The values of a tuple are updated one by one, so none may depend on another.
+    reducer = view.definition.reducer
+    are_apart = reducer is not None and (len(reducer.result) == 1 or is_plain(reducer))
+    return axis.iter_type == IterVar.CommReduce and are_apart and view.may_reassociate
 
 
 def _is_triangular(view: View) -> bool:

@@ -97,7 +97,8 @@ class Job:
 def _independent_axes(gpu: Gpu, body: Body) -> tuple[int, ...]:
     if not body.is_scatter:
         return free_axes(body)
-    is_atomic = body.write.itemsize in gpu.atomic_itemsizes and not body.has_vector_dtypes
+    sizes = {body.write.itemsize, *body.accumulators}
+    is_atomic = sizes.issubset(gpu.atomic_itemsizes) and not body.has_vector_dtypes
     ordered = body.ordered & ~body.commuting if is_atomic else body.ordered
     return tuple(x for x in range(body.spatial) if body.is_rectangular and not ordered >> x & 1)
 

@@ -216,6 +216,7 @@ def test_triangles_and_merged_scatters_keep_their_answers(kind):
     lower = te.compute(a.shape, lambda i, j: te.if_then_else(j <= i, product[i, j], 0.0))
     counts = [te.scatter((9,), (5000,), places, value, te.sum) for value in (1, 2.0)]
     matrix, bins = whole_numbers(70, 70), np.arange(5000, dtype="int32") ** 2 % 9
+    assert re.search(r"merged.*\.bind\(", tw.auto_schedule(counts, kind).to_python())
     got = compile_for(f"{kind} {SMALL}", [a, places], [lower, *counts])(matrix, bins)
     np.testing.assert_array_equal(got[0], np.tril(np.triu(matrix, 1) @ matrix))
     np.testing.assert_array_equal(got[1:], np.bincount(bins, minlength=9) * [[1], [2]])
