@@ -23,10 +23,10 @@ from ..ir.target import Target
 from ..ir.tensor import Tensor
 from ..lower.passes import report
 from ..runtime.device_limits import resolve_target
+from ..runtime.garbage import fewer_collections
 from ..runtime.module import Module
 from ..schedule.schedule import Schedule
 from .caches.kernel_cache import cached_build
-from .garbage import fewer_collections
 from .hooks import profilers
 from .progress import begin_phase
 

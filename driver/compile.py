@@ -15,6 +15,7 @@ from ..ir.operation import PlaceholderOp
 from ..ir.target import Target
 from ..ir.tensor import Tensor
 from ..runtime.device_limits import resolve_target
+from ..runtime.garbage import fewer_collections
 from ..runtime.gate import return_free_memory
 from ..runtime.threads import get_num_threads
 from ..schedule.schedule import Schedule
@@ -23,7 +24,6 @@ from .caches.kernel_cache import cached_schedule
 from .complex_arrays import ComplexKernel, has_complex, real_constants, real_tensors
 from .constants import constant_frontier, constant_value, in_one_block, is_symbolic
 from .device_kernel import DeviceKernel
-from .garbage import fewer_collections
 from .kernel import Kernel
 from .progress import begin_phase, compiling
 from .tuned.kernel_records import load_kernel_choices

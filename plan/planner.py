@@ -18,6 +18,7 @@ from ..graph.views import View
 from ..graph.winograd import use_winograd
 from ..ir.tensor import Tensor
 from ..runtime.device_limits import resolve_target
+from ..runtime.garbage import fewer_collections
 from ..runtime.threads import get_num_threads
 from ..schedule.schedule import Schedule, create_schedule
 from .beam import Point
@@ -61,6 +62,7 @@ def explain(
     return plan_computation(outputs, target, constants, threads, None, winograd).explanation()
 
 
+@fewer_collections()
 def plan_computation(
     outputs: Any,
     target: Any,

@@ -7,7 +7,7 @@ from tilewright import te, topi
 
 random = np.random.default_rng(0)
 
-# The rules go by structure, so distances between points are scheduled as a matrix product is,
+# The planner goes by structure, so distances between points are scheduled as a matrix product is,
 # although nothing here multiplies one input by the other. The number of points is left open.
 count = te.var("count")
 points = te.placeholder((count, 24), name="points")

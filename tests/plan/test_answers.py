@@ -1,4 +1,4 @@
-"""Whatever the rules choose, the answer is NumPy's."""
+"""Whatever the planner chooses, the answer is NumPy's."""
 
 import numpy as np
 import pytest
@@ -15,7 +15,7 @@ from tilewright.plan.planner import plan_computation
 
 
 class SmallCaches(tw.Target):
-    """Makes the rules block, stage and stream at the sizes of a test."""
+    """Makes the planner block, stage and stream at the sizes of a test."""
 
     cache_bytes = (1024, 8192, 32768)
 

@@ -1,4 +1,4 @@
-"""The structure that the rules pick, on a fixed machine so that it does not depend on the host."""
+"""The structure that the planner picks, for a fixed machine so that the host does not matter."""
 
 import pytest
 

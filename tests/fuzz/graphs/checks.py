@@ -27,7 +27,7 @@ _MOST_EMULATED_POINTS = 300_000
 
 
 class _SmallCaches(tw.Target):
-    """Makes the rules block, stage and stream at the sizes of most graphs."""
+    """Makes the planner block, stage and stream at the sizes of most graphs."""
 
     cache_bytes = (2048, 16384, 65536)
 
