@@ -9,6 +9,10 @@ from .frame import Frame, Stream
 
 # The bytes that each row gives to a transposition in registers.
 TRANSPOSED_BYTES = 16
+# Cycles of shuffles for each such piece, and the gathers that a row outside any square is worth.
+_TRANSPOSED_LOAD = 0.9
+_TRANSPOSED_STORE = 1.6
+_LOOSE_ROW = 2
 _LONGEST_RECORD = 16
 # A table in this many registers is read by permuting them.
 _TABLE_REGISTERS = 8
@@ -73,5 +77,6 @@ def _ways(frame: Frame, stream: Stream, tile: Tile) -> Iterator[Cost]:
         pieces = max(lanes * window.itemsize / TRANSPOSED_BYTES, 1)
         # Rows that make no whole square are moved one element at a time.
         loose = tile.unrolled % max(TRANSPOSED_BYTES // window.itemsize, 1) / tile.unrolled
-        picks = pieces * (1.6 if stream.is_write else 0.9)
+        loose *= _LOOSE_ROW
+        picks = pieces * (_TRANSPOSED_STORE if stream.is_write else _TRANSPOSED_LOAD)
         yield Cost(pieces + loose * single.accesses, picks + loose * single.shuffles)

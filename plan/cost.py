@@ -21,6 +21,14 @@ _TASK_CYCLES = 20
 # and by several times that in a stage that is over in fewer cycles than these.
 _CODE_SIZE = 1e-4
 _BRIEF_CYCLES = 1_000_000
+# Cycles to store a vector of a pack, and to transpose one.
+_PACKED_VECTOR = 1
+_TRANSPOSED_VECTOR = 4
+# How well computing and waiting overlap. These were fitted to measured plans.
+_SHARPNESS = 2.2
+_FURTHER_ROW = 0.06
+_HIDDEN_WAIT = 0.5
+_EXPOSED_WORK = 0.15
 
 
 class Price(NamedTuple):
@@ -32,7 +40,7 @@ class Price(NamedTuple):
 
 def overlapping(*cycles: float) -> float:
     """The time of things that go on at once, which is somewhat more than that of the slowest."""
-    return float(sum(each**3 for each in cycles) ** (1 / 3))
+    return float(sum(each**_SHARPNESS for each in cycles) ** (1 / _SHARPNESS))
 
 
 def on_threads(machine: Machine, cycles: float, tasks: int, is_uneven: bool) -> float:
@@ -57,13 +65,15 @@ def _packing_cycles(frame: Frame, nest: Nest, loops: Loops, operand: int) -> flo
         return 0
     work = sum(x.instructions.total for x in frame.body.works if x.operand == operand) / 2
     lanes = min(frame.machine.lanes(frame.body.operands[operand].itemsize), tile[last], 16)
-    cycles = (1 + work) / lanes
+    cycles = (_PACKED_VECTOR + work) / lanes
     for stream in (x for x in frame.reads if x.window.operand == operand):
         stride = stream.strides[last]
         if stride is not None and abs(stride) <= 4:
             cycles += (1 + max(abs(stride), 1)) / lanes
         else:
-            cycles += 4 / lanes if any(stream.strides[n] == 1 for n in used) else 1.5
+            cycles += (
+                _TRANSPOSED_VECTOR / lanes if any(stream.strides[n] == 1 for n in used) else 1.5
+            )
     return elements * cycles
 
 
@@ -90,12 +100,16 @@ def nest_price(job: Job, nest: Nest, limit: float = math.inf) -> Price:
     traffic = traffic_of(frame, nest, loops)
     # Each further row that a map writes at once is another stream for the prefetchers to keep up.
     rows = math.prod(nest.tiles.steps[n] for n in frame.spatial[:-1] if n != nest.vector)
-    crowding = 1 if frame.reduce or rows > 4 else 1 + 0.06 * (rows - 1)
+    crowding = 1 if frame.reduce or rows > 4 else 1 + _FURTHER_ROW * (rows - 1)
     near, *far = (cycles * crowding for cycles in traffic.overlapped)
     # A core works ahead while it waits for the start of a run, if it has anything to do.
-    hidden = min(traffic.stalls, computing) / 2
+    hidden = min(traffic.stalls, computing) * _HIDDEN_WAIT
     # Fewer instructions for each line let a core keep more lines in flight.
-    waiting = overlapping(computing, near, sum(far)) - computing + 0.15 * min(computing, sum(far))
+    waiting = (
+        overlapping(computing, near, sum(far))
+        - computing
+        + _EXPOSED_WORK * min(computing, sum(far))
+    )
     if moved := near**3 + sum(far) ** 3:
         terms[job.machine.memories[1].name] = waiting * near**3 / moved
         for memory, cycles in zip(job.machine.memories[2:], far, strict=True):

@@ -26,6 +26,13 @@ _LOOP_ENTRY = 3
 _SCALAR_DIVISION = 4
 # Cycles lost in each iteration for a register that is not there.
 _SPILL = 2.5
+# The share of its time that a register tile still takes for vectors that it leaves out.
+_PADDED_SHARE = 0.5
+# Shares of a chain's latency that go unfilled, and of the work outside the innermost loop.
+_LONE_VECTOR = 0.12
+_OUTER_LOOPS = 1.2
+_EXTRA_ROW = 0.3
+_SHARPNESS = 8
 # Beyond this many rows there are no registers left to address them.
 _ADDRESSED_ROWS = 8
 
@@ -67,15 +74,17 @@ class Issue:
         return copies
 
     def _vectors(self, itemsize: int) -> float:
-        """The registers across a tile. A last tile is cut short, unless its rows are padded."""
+        """The registers across a tile. The last tile is cut short."""
         if (vector := self.vector) is None:
             return 1
         lanes, width = self.frame.machine.lanes(itemsize), self.tile[vector]
         full = ceiling(width, lanes) * max(itemsize / self.frame.machine.vector_bytes, 1)
-        if (self.reduces and self.unrolled) or self.packed or not self.frame.static[vector]:
-            return full
         whole, rest = divmod(self.frame.extents[vector], width)
-        return (whole * full + ceiling(rest, lanes)) / (whole + 1) if rest else full
+        if not (rest and self.frame.static[vector]):
+            return full
+        last = ceiling(rest, lanes)
+        last += (full - last) * (_PADDED_SHARE if self.reduces else 0)
+        return (whole * full + last) / (whole + 1)
 
     def _accumulators(self) -> float:
         if not self.reduces:
@@ -211,7 +220,7 @@ class Issue:
                 step /= 2
             # The chains of several short tiles are in flight at once.
             tile = size * self.iterations / loops.runs[loops.barrier]
-            cycles = max(cycles, (step + 0.5) * min(tile / _WINDOW, 1))
+            cycles = max(cycles, (step + 0.5) * tile / (tile + _WINDOW))
         return cycles * self.iterations
 
     def _overhead(self) -> float:
@@ -227,7 +236,7 @@ class Issue:
                 cycles += 6 * loops.runs[depth + 1] * (1 + self._copies([n]) * (n in self.unrolled))
         rows = self._copies(frame.spatial)
         if self.reduces and rows > _ADDRESSED_ROWS:
-            cycles += 0.3 * (rows - _ADDRESSED_ROWS) * self.iterations
+            cycles += _EXTRA_ROW * (rows - _ADDRESSED_ROWS) * self.iterations
         if (vector := self.vector) is not None:
             # Each row has edges: a masked tail, and a slower step at each border.
             is_symbolic = bool(frame.masks[vector] & ~frame.job.static & frame.job.whole)
@@ -237,7 +246,7 @@ class Issue:
             steps = ceiling(frame.extents[vector], tile[vector])
             # A lone vector leaves the scheduler no second chain to fill its gaps with.
             is_lone = tile[vector] <= frame.lanes < frame.extents[vector]
-            cycles += is_lone * 0.12 * self.body.latency * self.iterations
+            cycles += is_lone * _LONE_VECTOR * self.body.latency * self.iterations
             cycles += min(edges, steps) * self.inner.total / self.core.issue_width / steps
         if self.vector in frame.reduce:
             cycles += loops.runs[loops.barrier] * 2 * self.body.combine_latency
@@ -249,16 +258,17 @@ class Issue:
         operations = sum(work.instructions.total for work in self.body.works if not work.is_late)
         temporaries = min(operations - 1, 1 if self.body.is_narrow_product else 4)
         excess = self.accumulators + self.registers + max(temporaries, 0) - frame.machine.registers
-        excess *= self.reduces
+        # The copies of an unrolled window start their loads early.
+        excess = (excess + 2 * (self._copies(frame.reduce) > 1)) * self.reduces
         loop = 1.5 * self.iterations * bool(self.innermost)
         inner.other += loop
         busy = self._busy(inner) | {"latency": self._chains()}
         bound = max(busy, key=busy.__getitem__)
         # The other parts never overlap it entirely.
-        overlapped = sum(cycles**6 for cycles in busy.values()) ** (1 / 6)
+        overlapped = sum(x**_SHARPNESS for x in busy.values()) ** (1 / _SHARPNESS)
         return {
             bound: overlapped + 0.02 * inner.loads + 0.06 * loop,
-            "outer loops": 1.2 * max(self._busy(self.outer).values()),
+            "outer loops": _OUTER_LOOPS * max(self._busy(self.outer).values()),
             "spills": _SPILL * max(excess, 0) * self.iterations * self._copies(frame.reduce),
             "loop overhead": self._overhead(),
         }

@@ -27,10 +27,10 @@ class Core(NamedTuple):
 
 # By architecture and bytes in a vector.
 _CORES = {
-    ("x86_64", 16): Core(2.5, 2, 1, 4, 1.0, 1, False, 24),
-    ("x86_64", 32): Core(2.5, 2, 1, 4.5, 0.9, 1.2, False, 28),
-    ("x86_64", 64): Core(2, 2, 1, 4.5, 1.1, 1, True, 40),
-    ("aarch64", 16): Core(2.5, 2, 1, 4, 0.8, 0.7, False, 24),
+    ("x86_64", 16): Core(2.5, 2, 1, 4, 1.3, 1, False, 24),
+    ("x86_64", 32): Core(2.5, 2, 1, 4, 1.3, 1.2, False, 28),
+    ("x86_64", 64): Core(2, 2, 1, 3.5, 1.7, 1, True, 40),
+    ("aarch64", 16): Core(2.5, 2, 1, 4, 1.1, 0.7, False, 24),
 }
 
 
@@ -78,7 +78,7 @@ def machine_of(target: Target, threads: int) -> Machine:
         Memory("L2", second, core.second_level_bytes, 12, second // 16),
         # Other cores use the last level too.
         Memory("L3", max(last // 2, second), 9, 64),
-        Memory("main memory", float("inf"), 6, 128),
+        Memory("main memory", float("inf"), 7, 128),
     )
     registers, line = target.vector_registers, target.cache_line_bytes
     return _machine(target.vector_bytes, registers, line, core, memories, threads)

@@ -18,10 +18,16 @@ from .plans import Nest
 # The prefetchers follow this many runs at once.
 _FOLLOWED_RUNS = 32
 _MISSES_IN_FLIGHT = 8
+# A core's own window of instructions reaches about this many lines ahead.
+_LINES_AHEAD = 16
+_PAGE_BYTES = 4096
+# What a run loses beyond the memory's latency: in a new page, and for each doubling of its length.
+_NEW_PAGE = 4
+_RAMP = 0.45
 # A line that is written is first read, though the two overlap in part.
 WRITE_ALLOCATION = 1.4
 # A cache starts to miss when it is this full, and keeps nothing at twice that.
-_FULL = 0.65
+_FULL = 0.5
 
 
 class Flow(NamedTuple):
@@ -48,8 +54,13 @@ def restart_cycles(machine: Machine, level: int, footprint: Footprint) -> float:
     """For each byte. A longer run loses more at its start, as the prefetchers speed up, and the
     waits of runs that start together overlap."""
     lines = max(footprint.run / machine.line_bytes, 1)
-    ramp = 1 if level < 2 else min(1 + math.log2(lines) / 2, 2.5)
-    together = min(footprint.rows, _MISSES_IN_FLIGHT) if lines > 4 else _MISSES_IN_FLIGHT
+    if level < 2:
+        # The nearest prefetcher and address translation follow only so many pages.
+        is_spread = footprint.pitch >= _PAGE_BYTES // 2 and footprint.rows > _FOLLOWED_RUNS
+        ramp = _NEW_PAGE if is_spread else 1
+    else:
+        ramp = 1 + _RAMP * min(math.log2(lines), 3)
+    together = min(footprint.rows * max(_LINES_AHEAD / lines, 1), _MISSES_IN_FLIGHT)
     return machine.memories[level].latency * ramp / (together * lines * machine.line_bytes)
 
 
@@ -110,7 +121,8 @@ def _followed(flow: Flow) -> Footprint:
     followed = flow.footprints[-1]
     for footprint in reversed(flow.footprints):
         if footprint.rows > _FOLLOWED_RUNS:
-            return followed._replace(rows=footprint.rows if followed.run < 1024 else followed.rows)
+            is_short = followed.run <= _LINES_AHEAD * 32
+            return footprint._replace(run=followed.run) if is_short else followed
         followed = footprint
     return followed
 
@@ -137,7 +149,7 @@ def traffic_of(frame: Frame, nest: Nest, loops: Loops) -> Traffic:
         for level, size in enumerate(served, 1):
             if size > 0:
                 cycles = size / memories[level].bytes_per_cycle
-                stalls += size / flow.weight * restart_cycles(machine, level, runs)
+                stalls += size * restart_cycles(machine, level, runs)
                 if flow.is_packed:
                     packing += cycles * (level > 1)
                 else:
