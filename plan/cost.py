@@ -98,9 +98,11 @@ def nest_price(job: Job, nest: Nest, limit: float = math.inf) -> Price:
     if (computing := sum(terms.values())) > limit:
         return Price(computing, terms)
     traffic = traffic_of(frame, nest, loops)
-    # Each further row that a map writes at once is another stream for the prefetchers to keep up.
+    # Each further row that a sweep writes at once is another stream for the prefetchers to keep up.
     rows = math.prod(nest.tiles.steps[n] for n in frame.spatial[:-1] if n != nest.vector)
-    crowding = 1 if frame.reduce or rows > 4 else 1 + _FURTHER_ROW * (rows - 1)
+    crowding = (
+        1 if loops.barrier < len(loops.dimensions) or rows > 4 else 1 + _FURTHER_ROW * (rows - 1)
+    )
     near, *far = (cycles * crowding for cycles in traffic.overlapped)
     # A core works ahead while it waits for the start of a run, if it has anything to do.
     hidden = min(traffic.stalls, computing) * _HIDDEN_WAIT

@@ -70,7 +70,7 @@ def _fits(frame: Frame, nest: Nest) -> bool:
             return False
         # A block that is packed must stay in a cache.
         elements = math.prod(min(step, frame.extents[n]) for n, step in steps)
-        if elements * body.operands[operand].itemsize > frame.machine.memories[1].capacity:
+        if elements * body.operands[operand].itemsize > 0.75 * frame.machine.memories[1].capacity:
             return False
     if not frame.reduce and nest.vector is not None:
         strides, vector = frame.write.strides, nest.vector

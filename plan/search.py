@@ -17,6 +17,8 @@ from .starts import starting_nests
 _NEAR_THE_PEAK = 1.16
 # The cost function is not exact, so a move must promise this much to be taken.
 _LEAST_GAIN = 1.03
+# What tasks may cost a plan for one thread, in case it is called with more.
+_SPARE_TASKS = 1.008
 
 
 @lru_cache(maxsize=16384)
@@ -47,7 +49,10 @@ def _least_cycles(job: Job) -> float:
 
 
 def _improved(job: Job, nest: Nest) -> Nest:
-    moves = layout_moves(frame_of(job, nest.dimensions)).values()
+    frame = frame_of(job, nest.dimensions)
+    if nest.packed and not frame.reduce:
+        return nest  # all its work is in filling the pack, whose loops are priced only roughly
+    moves = [x for name, x in layout_moves(frame).items() if frame.reduce or "pack" not in name]
     own = [partial(neighbours, job, move=move) for move in moves]
     good_enough = _least_cycles(job) * _NEAR_THE_PEAK
     return improved(nest, own, partial(_bounded_cycles, job), _LEAST_GAIN, good_enough)
@@ -67,7 +72,7 @@ def finished(job: Job, nest: Nest) -> Nest:
     if job.is_root and cycles_of(job, nest) > LEAST_PARALLEL_CYCLES:
         threaded = [x for x in neighbours(job, nest, use_threads) if x.blocks.is_parallel]
         best = min(threaded, key=lambda each: cycles_of(job, each), default=nest)
-        if cycles_of(job, best) < cycles_of(job, nest) * _LEAST_GAIN:
+        if cycles_of(job, best) < cycles_of(job, nest) * _SPARE_TASKS:
             return best
     return nest
 

@@ -152,7 +152,10 @@ def _transpositions(frame: Frame, plain: Nest, vector: int) -> Iterator[Nest]:
         blocks = with_order(frame, nest.blocks, [*others, row, vector, *frame.reduce])
         nest = nest._replace(tiles=with_order(frame, nest.tiles, order), blocks=blocks)
         yield with_block(frame, nest, row, max(line // itemsize, frame.lanes))
-        if (operand := stream.window.operand) >= 0 and not frame.reduce:
+        pitch = int(abs(stream.strides[vector] or 0)) * itemsize
+        is_crowded = math.gcd(pitch, memories[0].way_bytes) >= 8 * line
+        is_far = is_crowded or stream.window.tensor_bytes > memories[2].capacity
+        if (operand := stream.window.operand) >= 0 and is_far and not frame.reduce:
             # Through a cached block, memory is read and written in long runs. Its rows are an odd
             # number of vectors apart, so that they fall in different sets.
             side = math.isqrt(int(memories[1].capacity) // (2 * itemsize))

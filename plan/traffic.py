@@ -27,7 +27,7 @@ _RAMP = 0.45
 # A line that is written is first read, though the two overlap in part.
 WRITE_ALLOCATION = 1.4
 # A cache starts to miss when it is this full, and keeps nothing at twice that.
-_FULL = 0.5
+_FULL = 0.6
 
 
 class Flow(NamedTuple):

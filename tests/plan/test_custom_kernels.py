@@ -73,10 +73,9 @@ def test_short_inner_axes_are_unrolled_around_lanes_over_the_batch():
 
 def test_a_lone_gather_is_left_scalar_and_one_before_much_arithmetic_is_not():
     table, places = te.placeholder((100_000,)), te.placeholder((50_000,), "int32")
-    k = te.reduce_axis((0, 50_000), "k")
-    largest = te.compute((), lambda: te.max(places[places[k]], axis=k))
+    alone = te.compute((50_000,), lambda i: table[places[i]])
     heavy = te.compute((50_000,), lambda i: te.exp(te.sin(table[places[i]])))
-    assert not any("lanes k" in line for line in plan_lines(largest)[:2])
+    assert "lanes" not in plan_lines(alone)[-1]
     assert "lanes i" in plan_lines(heavy)[-1]
 
 
