@@ -117,6 +117,9 @@ def _nodes(context: Context, strategy: Strategy[Point], views: Views) -> list[No
     epilogues: set[View] = set()
     for view in (each for each in views.values() if each not in epilogues):
         may_fuse = view.reduce and view.may_reassociate and not view.in_scan
+        # A reduction of constants is done while compiling, unless it is tied to what is not.
+        if may_fuse and view.stage.origin_op in context.constants:
+            may_fuse = all(x.origin_op in context.constants for x in readers[view.stage])
         reader = epilogue_of(view, readers[view.stage], views) if may_fuse else None
         if reader is not None and reader not in epilogues:
             fused = node_of(context, view, reader)

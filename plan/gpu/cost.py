@@ -75,13 +75,18 @@ class _Block:
                 counts[axis] = min(size, extents[axis])
                 size /= counts[axis]
         rows, run, _ = footprint_of(window.indices, window.itemsize, counts, self.gpu.sector_bytes)
-        return rows * math.ceil(run / piece)
+        # A footprint takes indices that depend on data to be independent, and so overcounts.
+        elements = window.accesses * math.prod(counts[axis] for axis in members_of(window.axes))
+        return min(rows * math.ceil(run / piece), elements)
 
     def sector_bytes(self, window: Window) -> float:
+        """What it moves from or to the second-level cache, where every update of a scatter goes."""
+        sector = self.gpu.sector_bytes
         sizes = [*self.launch.blocks.steps[:DEPTH], self.extents[DEPTH]]
-        return (
-            self._pieces(window, sizes, self.serial, self.gpu.sector_bytes) * self.gpu.sector_bytes
-        )
+        size = sector * self._pieces(window, sizes, self.serial, sector)
+        if self.body.is_scatter and window is self.body.write:
+            return max(size, self.workers * self.each(-1) * window.itemsize)
+        return size
 
     def accesses(self, window: Window) -> tuple[float, float]:
         """The cycles to issue a window's accesses, and those lost where a warp's lie far apart."""
@@ -99,9 +104,8 @@ class _Block:
             sizes[n] = min(threads, self.cuts[n].threads) * self.cuts[n].run
             threads = max(threads // self.cuts[n].threads, 1)
         # The first-level cache looks up one line in a cycle.
-        single = window._replace(
-            indices=tuple(x._replace(high=x.low, taps=1) for x in window.indices)
-        )
+        one_tap = tuple(x._replace(high=x.low, taps=1) for x in window.indices)
+        single = window._replace(indices=one_tap, accesses=1)
         lines = count / gpu.warp * self._pieces(single, sizes, 0, gpu.line_bytes)
         issuing = max(issuing, min(lines, count * lanes * window.itemsize / gpu.line_bytes))
         return issuing, max(lines - issuing, 0)
@@ -167,23 +171,19 @@ def _block_cycles(job: Job, blocks: Sequence[_Block]) -> tuple[dict[str, float],
         terms["arithmetic"] += block.instructions() / each.lanes
         combining = exchanges * len(body.accumulators) * _EXCHANGE_INSTRUCTIONS
         terms["combining"] += combining * block.workers / each.lanes
-        windows = [
-            x for x in (*body.reads, body.write) if member.tensors[x.tensor] not in in_registers
-        ]
-        for window in (x for x in windows if x not in fetched):
+        for window in (*body.reads, body.write):
+            if (tensor := member.tensors[window.tensor]) in in_registers or window in fetched:
+                continue
             issuing, lost = block.accesses(window)
             terms["loads and stores"] += issuing
             terms["uncoalesced accesses"] += lost
-            # A row that an earlier member has read is still in registers or in the nearest cache.
+            # A row that another member reads too stays in registers or in the nearest cache.
             size = block.sector_bytes(window)
-            if (
-                readers.setdefault(member.tensors[window.tensor], block) is block
-                or size > _NEAR_BYTES
-            ):
+            if readers.setdefault(tensor, block) is block or size > _NEAR_BYTES:
                 terms["L2"] += size / each.second_level_bytes * _EXPOSED
-        waiting += (
-            block.waits() * each.memory_latency * bool(windows) + exchanges * _EXCHANGE_CYCLES
-        )
+        waiting += exchanges * _EXCHANGE_CYCLES
+        if not in_registers.issuperset(member.tensors):
+            waiting += block.waits() * each.memory_latency
     if launch.packed:
         _add_tiles(job, blocks[0], terms)
     return terms, waiting
@@ -191,14 +191,12 @@ def _block_cycles(job: Job, blocks: Sequence[_Block]) -> tuple[dict[str, float],
 
 @lru_cache(maxsize=1024)
 def _memory_cycles(job: Job) -> float:
-    gpu, sizes = job.gpu, defaultdict[int, float](float)
+    gpu, sector, sizes = job.gpu, job.gpu.sector_bytes, defaultdict[int, float](float)
     for member in job.members:
         body, own = member.body, defaultdict[int, float](float)
         for window in (*body.reads, body.write):
-            rows, run, _ = footprint_of(
-                window.indices, window.itemsize, body.extents, gpu.sector_bytes
-            )
-            size = own[window.tensor] + rows * max(run, gpu.sector_bytes)
+            rows, run, _ = footprint_of(window.indices, window.itemsize, body.extents, sector)
+            size = own[window.tensor] + rows * max(run, sector)
             own[window.tensor] = min(size, window.tensor_bytes)
         own[body.write.tensor] *= body.write.accesses
         for tensor, size in own.items():

@@ -82,10 +82,13 @@ class Job:
         if self.is_map:
             runs = runs_of(body, self.teamed[0][ACROSS])
             return aligned_lanes(gpu, body, (body.write, *body.reads), runs)
-        if not may_share_terms(body) or extent_of(body, reduce_axes(body)) < gpu.warp:
+        row, windows = terms_of(body), body.reads
+        if not row:  # nothing reduces, so the anchor leads
+            row, windows = self.teamed[0][DEPTH], (body.write, *body.reads)
+        if self.length == 1 or extent_of(body, row) < gpu.warp:
             return 1
-        rows = [[axis] for axis in free_axes(body) if body.extents[axis] > 1]
-        return aligned_lanes(gpu, body, body.reads, [*rows, *runs_of(body, terms_of(body))])
+        rows = [[x] for x in free_axes(body) if body.extents[x] > 1 and x not in row]
+        return aligned_lanes(gpu, body, windows, [*rows, *runs_of(body, row)])
 
     @property
     def most_teamed_threads(self) -> int:

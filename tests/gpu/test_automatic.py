@@ -220,3 +220,9 @@ def test_triangles_and_merged_scatters_keep_their_answers(kind):
     got = compile_for(f"{kind} {SMALL}", [a, places], [lower, *counts])(matrix, bins)
     np.testing.assert_array_equal(got[0], np.tril(np.triu(matrix, 1) @ matrix))
     np.testing.assert_array_equal(got[1:], np.bincount(bins, minlength=9) * [[1], [2]])
+
+
+@pytest.mark.gpus("cuda")
+def test_a_reduction_of_constants_is_no_part_of_a_launch():
+    weight, x = te.placeholder((64, 512), name="weight"), te.placeholder((64,))
+    assert "weight" not in tw.explain(topi.sum(weight, 1) + x, "cuda", constants=[weight])
