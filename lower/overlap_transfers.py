@@ -19,7 +19,7 @@ import numpy as np
 from ..ir.arith.affine import Affine, affine
 from ..ir.buffer import Buffer
 from ..ir.dtype import INDEX
-from ..ir.expr import Const, operator_of
+from ..ir.expr import Const, Load, operator_of
 from ..ir.operators import binary
 from ..ir.semantics import APPROXIMATE
 from ..ir.statement import (
@@ -44,14 +44,16 @@ from .sampled_loops import NotSampled, Points, Stretch, has_loop, stretches
 _FEWEST_ITERATIONS = 4
 _FEWEST_LINES = 8
 _MOST_REGIONS = 16
+_MOST_PLANES = 4
 _DISTANCE_BYTES = 4096
 # Stands for each symbolic size. A loop over all of it is too long to be sampled.
 _SAMPLE_SIZE = 1 << 16
 # With more instructions than this for each line, there is little waiting to hide.
-_MOST_WORK_PER_LINE = 400
+_MOST_WORK_PER_LINE = 100
 # A request in every iteration would slow a shorter loop, unless most ask for a new line.
 _LEAST_WORK_PER_REQUEST = 16
 _SMALLEST_SHARE = 1 / 32
+_GATHER_WORK = 2  # for each lane
 _SLOW_OPERATORS = dict.fromkeys((*APPROXIMATE, "div", "sqrt"), 12)
 
 
@@ -117,9 +119,7 @@ def _requests(nest: Sequence[For], sizes: Points, target: Target) -> dict[For, l
         return replace(region, start=substitute(region.start, {var: var + distance}))
 
     requests: dict[For, list[Prefetch]] = {}
-    # Reads and writes side by side move faster than one after the other.
-    for is_written in (False, True):
-        group = [ahead(each) for each in regions if each.is_written == is_written]
+    for group in _side_by_side([ahead(each) for each in regions], hosts, line):
         for host, region, share in _shares(hosts, group, line):
             added = _spread(host.part, region, share, line)
             requests.setdefault(host.part.levels[-1].loop, []).extend(added)
@@ -177,6 +177,8 @@ def _work(body: Statement, target: Target) -> int:
         if node.operands and operator not in ("ramp", "broadcast", "extract"):
             registers = -(-node.dtype.lanes * node.dtype.itemsize // target.vector_bytes)
             work += registers * _SLOW_OPERATORS.get(operator or "", 1)
+        if isinstance(node, Load) and operator_of(node.indices[0]) != "ramp":
+            work += _GATHER_WORK * (node.dtype.lanes - 1)
     return work
 
 
@@ -184,6 +186,26 @@ def _lines_per_row(region: Region, line: int) -> int:
     """A row may straddle one more line, unless the next iteration goes on from there."""
     size = region.length * region.buffer.dtype.itemsize
     return -(-size // line) + (abs(region.step) != region.length)
+
+
+def _side_by_side(
+    regions: Sequence[Region], hosts: Sequence[_Host], line: int
+) -> Iterator[list[Region]]:
+    """Groups of regions. The groups are fetched together, and each one's members in turn.
+
+    Several streams move faster than one, and a stage may need all its planes from its start. But
+    each stream costs a request in every iteration, so short ones are put end to end.
+    """
+    iterations = sum(each.part.points.count for each in hosts)
+    short: list[Region] = []
+    for region in regions:
+        if region.rows > _MOST_PLANES or 2 * _lines_per_row(region, line) < iterations:
+            short.append(region)
+            continue
+        for row in range(region.rows):
+            yield [replace(region, start=region.start + row * region.pitch, rows=1)]
+    for is_written in (False, True):
+        yield [each for each in short if each.is_written == is_written]
 
 
 def _shares(
