@@ -82,7 +82,7 @@ class Issue:
         whole, rest = divmod(self.frame.extents[vector], width)
         if not (rest and self.frame.static[vector]):
             return full
-        last = ceiling(rest, lanes)
+        last: float = ceiling(rest, lanes)
         last += (full - last) * (_PADDED_SHARE if self.reduces else 0)
         return (whole * full + last) / (whole + 1)
 

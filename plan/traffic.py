@@ -57,7 +57,7 @@ def restart_cycles(machine: Machine, level: int, footprint: Footprint) -> float:
     if level < 2:
         # The nearest prefetcher and address translation follow only so many pages.
         is_spread = footprint.pitch >= _PAGE_BYTES // 2 and footprint.rows > _FOLLOWED_RUNS
-        ramp = _NEW_PAGE if is_spread else 1
+        ramp: float = _NEW_PAGE if is_spread else 1
     else:
         ramp = 1 + _RAMP * min(math.log2(lines), 3)
     together = min(footprint.rows * max(_LINES_AHEAD / lines, 1), _MISSES_IN_FLIGHT)
