@@ -65,6 +65,7 @@ class Operand(NamedTuple):
     axes: Axes
     itemsize: int
     is_constant: bool
+    is_cold: bool  # whether it is one of more constants than a core's own caches hold
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,7 +214,8 @@ class _Describer:
                 self.operands[key] = Operand(
                     self.view.linearizer.axes_of(load),
                     load.tensor.dtype.itemsize,
-                    load.tensor.op in self.context.constants,
+                    is_constant := load.tensor.op in self.context.constants,
+                    is_constant and self.context.has_many_constants,
                 )
 
     def reads(self) -> list[Window]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, NoReturn
 
 from ..ir.errors import InternalError
 from ..ir.expr import Expr
 from ..ir.inlining import Inliner
-from ..ir.operation import ComputeOp, Operation, ScatterOp
+from ..ir.operation import ComputeOp, Operation, PlaceholderOp, ScatterOp
 from ..ir.target import Target
 from ..schedule.schedule import Schedule
 from ..schedule.stage import Stage
@@ -50,6 +51,11 @@ class Context:
 
     def flag(self, stage: Stage, name: str, default: bool) -> bool:
         return self.pick(stage, name, default, [not default])
+
+    @cached_property
+    def has_many_constants(self) -> bool:
+        given = (op.output(0) for op in self.constants if isinstance(op, PlaceholderOp))
+        return sum(map(self.sizes.bytes, given)) > self.target.cache_bytes[1]
 
     def lanes(self, view: View) -> int:
         return max(self.target.vector_bytes // view.itemsize, 1)

@@ -51,7 +51,7 @@ def choose_layouts(
         if len(known) == len(own) and (options := _options(context, view, known)):
             costs = {
                 axis: sum(
-                    _contraction_burden(context, view, axis, reader)
+                    _contraction_burden(context, view, axis, reader, prices)
                     if reader in contractions
                     else _burden(view, axis, reader, burdens.get(reader, {}))
                     for reader in known
@@ -134,7 +134,9 @@ def _steps(view: View, axis: IterVar, reader: View) -> list[dict[IterVar, int]]:
     return [{x: abs(step or 2) for x, step in each.items() if step != 0} for each in found]
 
 
-def _contraction_burden(context: Context, view: View, axis: IterVar, reader: View) -> float:
+def _contraction_burden(
+    context: Context, view: View, axis: IterVar, reader: View, prices: Prices
+) -> float:
     """A contraction packs or broadcasts from any order, though best along its innermost sum."""
     if axis is _innermost(view):
         return 0.0
@@ -150,7 +152,14 @@ def _contraction_burden(context: Context, view: View, axis: IterVar, reader: Vie
             crowding = math.gcd(view.extents[axis] * view.itemsize, way) / way
             cost += _CROWDED * crowding * reader.points / context.lanes(reader)
         worst = max(worst, cost)
-    return worst
+    if any(read.tensor.op in context.constants for read in reader.reads):
+        return worst
+    # With no weights that are packed ahead, its lanes may have nowhere else to run.
+    orders, before = context.sizes.orders, min(prices(reader).values(), default=0)
+    orders[view.tensor.op] = _with_last(len(view.spatial), view.spatial.index(axis))
+    after = min(prices(_current(reader)).values(), default=0)
+    del orders[view.tensor.op]
+    return max(worst, after - before)
 
 
 def _burden(view: View, axis: IterVar, reader: View, later: Costs) -> float:

@@ -46,8 +46,9 @@ Replacement = tuple[int, Expr]
 def _position(load: Load) -> Expr:
     """The index in 32-bit lanes."""
     parts = split_gather(load.indices[0])
-    assert parts is not None and isinstance(parts[0], Const)
+    assert parts is not None
     base, steps = parts
+    assert isinstance(base, Const)
     return apply("add", steps, constant(steps.dtype, base.value)) if base.value else steps
 
 

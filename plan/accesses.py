@@ -73,7 +73,9 @@ def _ways(frame: Frame, stream: Stream, tile: Tile) -> Iterator[Cost]:
         picks = core.record_shuffles * (1 if size <= 2 else 2 if size <= 4 else 3.5)
         if fields == size or not stream.is_write:
             yield Cost(plain * size / fields, max(picks, (size - 1) / fields))
-    if tile.unrolled * window.itemsize >= TRANSPOSED_BYTES:
+    # Lowering turns a square of stores only if it knows the distance between their rows.
+    is_known = not (stream.is_write and window.axes & ~frame.body.static)
+    if is_known and tile.unrolled * window.itemsize >= TRANSPOSED_BYTES:
         pieces = max(lanes * window.itemsize / TRANSPOSED_BYTES, 1)
         # Rows that make no whole square are moved one element at a time.
         loose = tile.unrolled % max(TRANSPOSED_BYTES // window.itemsize, 1) / tile.unrolled

@@ -215,12 +215,9 @@ class _Loops:
     def _is_streamed(self, operand: int) -> bool:
         """Whether a constant comes from far away, and is used too briefly to hide the wait."""
         frame, nest, uses = self.frame, self.nest, 1
-        size = frame.body.operands[operand].itemsize
         for n, extent in enumerate(frame.extents):
-            if n in frame.operands[operand]:
-                size *= extent
-            elif n in self.blocks:
-                return False
-            else:
+            if n not in frame.operands[operand]:
+                if n in self.blocks:
+                    return False
                 uses *= ceiling(extent, nest.tiles.steps[n])
-        return size > frame.machine.memories[1].capacity and 1 < uses <= _MOST_ROW_TILES_THAT_WAIT
+        return frame.body.operands[operand].is_cold and 1 < uses <= _MOST_ROW_TILES_THAT_WAIT

@@ -24,6 +24,8 @@ _BOX_CYCLES = 12
 _STORE_FORWARDING = 5
 # A sketch takes the side of a box that is cut as one of these.
 _ROUGH_EXTENTS = (1, 2, 4, 16, 64, 512)
+# A large kernel should have tasks, in case it is called with more threads than it is planned for.
+_NO_TASKS = 1.03
 _FINALISTS = 2
 _CLOSE = 1.15
 # A kind of tiling that costs this much more than the best is not tried with more members.
@@ -80,7 +82,8 @@ def _work(
 
 def _elapsed(machine: Machine, kernel: Kernel, shared: Shared, work: float) -> float:
     if not (shared and shared[0].is_parallel):
-        return work
+        is_large = is_attached(shared) and work > LEAST_PARALLEL_CYCLES
+        return work * _NO_TASKS if is_large else work
     tasks = math.prod(ceiling(kernel.extents[n], shared[0].steps[n]) for n in shared[0].order)
     return on_threads(machine, work, tasks, any(x.body.is_uneven for x in kernel.members))
 

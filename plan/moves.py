@@ -21,6 +21,7 @@ Move = Callable[[Frame, Nest], Iterable[tuple[str, Nest]]]
 _COPIES = (1, 2, 3, 4, 6, 8, 12, 16)
 _VECTORS = (1, 2, 3, 4, 6, 8)
 _LONGEST_UNROLLED = 32
+_TASK_POINTS = 8192
 
 
 def plain_nest(frame: Frame) -> Nest:
@@ -32,7 +33,8 @@ def plain_nest(frame: Frame) -> Nest:
 
 
 def with_tile(frame: Frame, nest: Nest, dimension: int, step: int) -> Nest:
-    if frame.static[dimension]:
+    is_cut = frame.masks[dimension] & ~frame.job.whole
+    if frame.static[dimension] or (is_cut and dimension != nest.vector):
         step = min(step, frame.extents[dimension])
     block, old = nest.blocks.steps[dimension], nest.tiles.steps[dimension]
     nest = nest._replace(tiles=nest.tiles.with_step(dimension, step))
@@ -144,6 +146,10 @@ def use_threads(frame: Frame, nest: Nest) -> Iterator[tuple[str, Nest]]:
     free = [n for n in nest.tiles.order if n in frame.spatial]
     free = [n for n in free if not frame.masks[n] & frame.body.ordered]
     threads = frame.machine.threads
+    if any(frame.has_block_loop(nest, n) for n in free):
+        yield "each block", nest
+    if threads == 1 and nest.packed:
+        return  # its blocks are those in which the packs are reused
     for place, first in enumerate(free):
         for tasks in dict.fromkeys((16 * threads, 4 * threads, 2 * threads, threads)):
             moved = _into_tasks(frame, nest, [first, *free[:place], *free[place + 1 :]], tasks)
@@ -175,9 +181,6 @@ def _into_tasks(frame: Frame, nest: Nest, dimensions: Sequence[int], wanted: int
             step = ceiling(_TASK_POINTS, inner)
         nest = with_block(frame, nest, n, min(step, nest.blocks.steps[n]))
     return nest
-
-
-_TASK_POINTS = 8192
 
 
 def may_stream(frame: Frame, nest: Nest) -> bool:

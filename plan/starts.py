@@ -277,7 +277,7 @@ class _Product:
             nest = nest if frame.static[n] else with_block(frame, nest, n, frame.extents[n])
         points = inner * min(nest.blocks.steps[outermost], frame.extents[outermost])
         widest = max(second // (2 * points * panel), 1)
-        if nest.packed_ahead and panels * panel * frame.depth() > second:
+        if any(frame.body.operands[n].is_cold for n in nest.packed_ahead):
             widest = max(widest // 2, 1)  # the next block arrives while this one is in use
         for n in reversed(self.columns):
             nest = with_block(frame, nest, n, max(widest, 1) * tile[n])

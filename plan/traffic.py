@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..graph.body import NO_OPERAND
 from ..graph.footprint import Footprint
 from .frame import Frame, Loops, Stream
 from .machine import Machine, Memory
@@ -36,6 +37,7 @@ class Flow(NamedTuple):
     footprints: Sequence[Footprint]
     weight: float = 1
     first: int = 0  # outside this depth it is scratch, which is made again in the same place
+    is_cold: bool = False  # whether it starts beyond the second level, wherever the others do
     is_packed: bool = False  # whether a pack reads it, at the depth of its last footprint
 
 
@@ -86,16 +88,20 @@ def _flows(frame: Frame, nest: Nest, loops: Loops) -> list[Flow]:
             flows.append(Flow(walk(stream, loops.sizes[: loops.blocks + 1]), is_packed=True))
         elif operand in nest.packed_ahead:
             if not body.operands[operand].is_constant:
-                flows.append(Flow(walk(stream, loops.sizes[:1]), 1 + WRITE_ALLOCATION, 0, True))
+                flows.append(
+                    Flow(walk(stream, loops.sizes[:1]), 1 + WRITE_ALLOCATION, is_packed=True)
+                )
         else:
             last = loops.barrier if stream.window.is_late else len(loops.sizes)
-            flows.append(Flow(walk(stream, loops.sizes[: last + 1])))
+            is_cold = operand != NO_OPERAND and body.operands[operand].is_cold
+            flows.append(Flow(walk(stream, loops.sizes[: last + 1]), is_cold=is_cold))
     for operand in nest.packed:
         first = loops.blocks if operand in nest.blocks.placed else 0
         used, itemsize = frame.operands[operand], body.operands[operand].itemsize
         sizes = [loops.sizes[max(depth, first)] for depth in range(len(loops.sizes))]
         runs = [Footprint(1, itemsize * math.prod([x[n] for n in used])) for x in sizes]
-        flows.append(Flow(runs, first=first + 1 if operand in nest.blocks.placed else 0))
+        first += operand in nest.blocks.placed
+        flows.append(Flow(runs, first=first, is_cold=body.operands[operand].is_cold))
     last = loops.barrier if body.may_accumulate else len(loops.sizes)
     weight = frame.write.window.accesses * (1 if nest.streams else WRITE_ALLOCATION)
     return [*flows, Flow(walk(frame.write, loops.sizes[: last + 1]), weight)]
@@ -129,11 +135,12 @@ def _followed(flow: Flow) -> Footprint:
 
 def traffic_of(frame: Frame, nest: Nest, loops: Loops) -> Traffic:
     machine, flows = frame.machine, _flows(frame, nest, loops)
-    memories, line, start = machine.memories, machine.line_bytes, frame.job.level
+    memories, line = machine.memories, machine.line_bytes
     reuse = [_reuse(flows, len(loops.sizes), memory, line) for memory in memories[:-1]]
     overlapped, stalls, packing = [0.0] * (len(memories) - 1), 0.0, 0.0
     for flow in flows:
         footprints, last, misses = flow.footprints, len(flow.footprints) - 1, []
+        start = max(frame.job.level, 2 * flow.is_cold)
         for level, shares in enumerate(reuse):
             total = 0.0
             for depth, share in enumerate(shares):

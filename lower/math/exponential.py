@@ -52,9 +52,10 @@ def exp_by_ldexp(x: Value) -> Value:
     x = _saturate(x, _LN2)
     doublings, _ = nearest_integer(x, 1 / _LN2, 2 * x.format.bias)
     rest, _ = _reduce(x, 2 * x.format.bias)
-    return polynomial(rest, (1, 1, *x.row(coefficients.EXP))).apply(
-        "ldexp", doublings.cast("int32")
-    )
+    # Scaling to zero by underflow takes a hundred cycles, and masked scores do it all the time.
+    vanishes = x < -(x.format.bias + x.format.fraction_bits + 1) * _LN2
+    mantissa = select(vanishes, 0, polynomial(rest, (1, 1, *x.row(coefficients.EXP))))
+    return mantissa.apply("ldexp", doublings.cast("int32"))
 
 
 def exp2(x: Value) -> Value:
