@@ -82,12 +82,16 @@ class Linearizer:
     def line(self, index: Expr) -> Line:
         if type(index) is Var and index in self.lines:
             return self.lines[index]
+        if isinstance(index, Const):
+            return Line({}, index.value)
         form, total = affine(index), _ORIGIN
         for atom, scale in form.terms:
             total = total.plus(self._atom(atom), scale)
         return total._replace(constant=total.constant + form.constant)
 
     def _atom(self, atom: Expr) -> Line:
+        if type(atom) is Var:
+            return self.lines.get(atom, _ORIGIN)
         found: dict[int, Line] = {}
         for node in post_order([atom], lambda x: x.dtype is INDEX and operator_of(x) != "cast"):
             found[id(node)] = self._node(node, [found.get(id(x), _ORIGIN) for x in node.operands])

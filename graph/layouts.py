@@ -260,7 +260,7 @@ def _lay_out_contraction(
 ) -> None:
     """An epilogue is stored in its place, so they take the same order."""
     orders, op, rank = context.sizes.orders, view.stage.origin_op, len(view.spatial)
-    as_written, written = prices(_current(view)), next(iter(burdens))
+    as_written, written = prices(context.view_of(view.stage)), next(iter(burdens))
     if (best := min(as_written, key=as_written.__getitem__, default=None)) is None:
         return
     costs = {written: as_written[best]}

@@ -92,7 +92,7 @@ class View:
             self.reduce.sort(key=stage.leaf_iter_vars.index)
         self.static = {x.axis for x in definition.domain if isinstance(x.extent, Const)}
 
-    @property
+    @cached_property
     def axes(self) -> list[IterVar]:
         """Linear forms and plans number the axes by their places here."""
         return [*self.spatial, *self.reduce]
@@ -111,9 +111,10 @@ class View:
         places = {axis: place for place, axis in enumerate(self.axes)}
         linearizer = Linearizer([self.extents[axis] for axis in self.axes])
         for each in self.definition.domain:
-            start = linearizer.line(self.sizes.concrete(each.start, self.variables))
             own = Line({places[each.axis]: 1} if self.extents[each.axis] > 1 else {})
-            linearizer.lines[each.var] = own.plus(start, 1)
+            if each.start is not ZERO:
+                own = own.plus(linearizer.line(self.sizes.concrete(each.start, self.variables)), 1)
+            linearizer.lines[each.var] = own
         return linearizer
 
     def _is_fixed(self, bound: Expr) -> bool:
@@ -187,7 +188,7 @@ class View:
 
     @cached_property
     def inputs(self) -> list[Tensor]:
-        return [load.tensor for load in loads_of(self.definition.expressions())]
+        return list(dict.fromkeys(x.tensor for x in loads_of(self.definition.expressions())))
 
     @cached_property
     def reads(self) -> list[Access]:

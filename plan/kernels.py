@@ -88,6 +88,7 @@ def _elapsed(machine: Machine, kernel: Kernel, shared: Shared, work: float) -> f
     return on_threads(machine, work, tasks, any(x.body.is_uneven for x in kernel.members))
 
 
+@lru_cache(maxsize=1024)
 def plan_price(machine: Machine, kernel: Kernel, plan: Plan) -> Price:
     terms: dict[str, float] = defaultdict(float)
     cycles = []

@@ -40,7 +40,7 @@ class Tile(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def tile_of(gpu: Gpu, body: Body, dimensions: Dimensions, operand: int) -> Tile:
-    axes, itemsize, _ = body.operands[operand]
+    axes, itemsize, *_ = body.operands[operand]
     if not dimensions[DEPTH]:
         return Tile(ACROSS, DOWN, itemsize, 1)
     side = ACROSS if axes & mask_of(dimensions[ACROSS]) else DOWN
