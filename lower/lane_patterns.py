@@ -56,7 +56,7 @@ def split_gather(index: Expr) -> tuple[Expr, Expr] | None:
     if operator_of(index) != "add" or operator_of(index.operands[0]) != "broadcast":
         return None
     (base,), steps = index.operands[0].operands, index.operands[1]
-    if operator_of(steps) == "vector":
+    if not (steps.variables or steps.reads_memory):
         return None
     is_narrow = operator_of(steps) == "cast" and steps.operands[0].dtype.scalar is INT32
     return base, steps.operands[0] if is_narrow else steps

@@ -88,7 +88,11 @@ def _shaped(load: Load) -> Load:
     (index,), size = load.indices, load.buffer.size()
     # A lane that is read lies inside the buffer. If that is small, the low bits tell where.
     wraps = isinstance(size, Const) and int(size) <= _LARGEST_SMALL_BUFFER
-    shared, vectors = _split(index, wraps)
+    shared, vectors = _split(index, False)
+    # Constant steps, as at the edge of a clamp, let a backend use whole loads and shuffles.
+    wraps &= any(vector.variables or vector.reads_memory for vector, _ in vectors)
+    if wraps:
+        shared, vectors = _split(index, True)
     if not vectors or (wraps and abs(shared.constant) >= _LARGEST_SMALL_BUFFER):
         return load
     if wraps:

@@ -132,16 +132,20 @@ class _Shaper:
         has_math = any(operator_of(node) in APPROXIMATE for node in nodes)
         step = min(longest, lanes * (_VECTORS_PER_STEP_OF_MATH if has_math else _VECTORS_PER_STEP))
         step = min(step, _MOST_LANES_PER_STEP)
+        narrowest = min((dtype.itemsize for dtype in dtypes if not dtype.is_bool), default=1)
+        most_lanes = self.target.vector_bytes // narrowest
         if _is_bound_by_shuffles(nodes, loop.var):
-            narrowest = min((dtype.itemsize for dtype in dtypes if not dtype.is_bool), default=1)
-            step = min(step, self.target.vector_bytes // narrowest)
-        for _, length in find_rows(loop, analyzer) if step > lanes else ():
+            step = min(step, most_lanes)
+        # Away from the edges, the quotient and the remainder of a clamped index cancel.
+        clamps = (x for x in nodes if x.dtype is INDEX and operator_of(x) in ("min", "max"))
+        may_lengthen = step < longest and not any(loop.var in clamp.variables for clamp in clamps)
+        for _, length in find_rows(loop, analyzer) if step >= lanes else ():
             # Steps that divide a row never hold its end, and those of whole rows all end alike.
             if isinstance(length, Const) and gcd(step, int(length)) >= lanes:
                 step = gcd(step, int(length))
-            elif isinstance(length, Const) and step % int(length) and step < longest:
-                whole = lcm(lanes, int(length))
-                step = whole if whole <= min(longest, _MOST_VECTORS_OF_ROWS * lanes) else step
+            elif isinstance(length, Const) and step % int(length) and may_lengthen:
+                whole = lcm(most_lanes, int(length))
+                step = whole if whole <= min(longest, _MOST_VECTORS_OF_ROWS * most_lanes) else step
         return step
 
 

@@ -6,12 +6,12 @@ can, and then runs in 32-bit lanes wherever its range is known to allow that.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from ..ir.arith.affine import linear_in
 from ..ir.arith.analyzer import Analyzer
 from ..ir.dtype import BOOL, INDEX, INT32
-from ..ir.expr import TRUE, Apply, Call, Const, Expr, Load, Var, broadcast, operator_of
+from ..ir.expr import TRUE, ZERO, Apply, Call, Const, Expr, Load, Var, broadcast, operator_of
 from ..ir.operators import binary, cast, select, zero
 from ..ir.semantics import COMPARISONS
 from ..ir.traverse import post_order, rebuild
@@ -20,6 +20,7 @@ from .lane_patterns import Pattern, constant_vector, fits_in_int32
 # A scalar that all lanes share, a vector, or an index vector whose shape is known.
 Value = Expr | Pattern
 
+_CLAMPS: dict[str, Callable[..., int]] = {"min": min, "max": max, "abs": abs}
 _DIVISIONS = ("floordiv", "floormod")
 _EXACT_IN_INT32 = {
     "add", "sub", "mul", "neg", "abs", "min", "max", "truncdiv", "truncmod", *_DIVISIONS,
@@ -149,6 +150,11 @@ class Widener:
         if operator in COMPARISONS:
             difference = left.plus(right, -1)
             return difference.compared_with_zero(operator, self.analyzer)
+        known = [(int(x.base), x.offsets) for x in patterns if isinstance(x.base, Const)]
+        if operator in _CLAMPS and len(known) == len(patterns):
+            # At the edge of a row, the lanes of a clamped or mirrored index are constants.
+            lanes = ([base + offset for offset in offsets] for base, offsets in known)
+            return _collapsed(Pattern(ZERO, tuple(map(_CLAMPS[operator], *lanes))))
         if operator == "neg":
             return left.times(-1)
         if operator == "cast" and node.dtype.is_integer and node.dtype.bits < 64:

@@ -40,6 +40,7 @@ from ..llvm.text import (
     LOOP_AS_WRITTEN,
     LOOP_MAY_UNROLL,
     LOOP_MAY_VECTORIZE,
+    LOOP_UNROLLED,
     Builder,
     ModuleText,
     value_type,
@@ -67,6 +68,16 @@ _LARGEST_VECTORIZED_BY_LLVM = 1000
 # It is left out for so many calls, if they take so many steps on average.
 _FEWEST_UNOPTIMIZED_CALLS = 32
 _STEPS_THAT_HIDE_A_CALL = 1 << 13
+# A scalar loop of so few nodes spends much of its time on counting.
+_LARGEST_UNROLLED = 16
+
+
+def _scatters(loop: For) -> bool:
+    """Whether data says where a loop writes, so that LLVM cannot vectorize it."""
+    stores = (each for each in walk(loop.body) if isinstance(each, Store))
+    return any(
+        x.reads_memory and loop.var in x.variables for store in stores for x in store.indices
+    )
 
 
 def _fills_registers(loop: For, target: Target) -> bool:
@@ -270,8 +281,13 @@ class _Frame(Emitter):
         else:
             hint = LOOP_AS_WRITTEN if usage.has_vectors or usage.nests else LOOP_MAY_VECTORIZE
         is_scalar = not (usage.nests or usage.has_vectors)
-        if is_scalar and len(post_order(all_expressions(loop.body))) > _LARGEST_VECTORIZED_BY_LLVM:
+        size = len(post_order(all_expressions(loop.body))) if is_scalar else 0
+        is_scatter = is_scalar and _scatters(loop)
+        if size > _LARGEST_VECTORIZED_BY_LLVM:
             hint = LOOP_AS_WRITTEN
+        elif is_scatter and size <= _LARGEST_UNROLLED and not is_short:
+            hint = LOOP_UNROLLED
+        self.operators.may_branch = is_scatter
         written, self.written = self.written, usage.written
         with self._counted(loop, start, stop, hint) as counter, self.scope():
             self._loop_depth += 1
@@ -281,7 +297,7 @@ class _Frame(Emitter):
             self.statement(loop.body)
             self._counts = counts
             self._loop_depth -= 1
-        self.written = written
+        self.written, self.operators.may_branch = written, False
         for buffer in hoisted:
             self.scratch.release(buffer)
 

@@ -14,7 +14,7 @@ from ...ir.expr import Apply, Shuffle
 from ...ir.semantics import COMPARISONS, INDEX_LIMIT, PREDICATES
 from ...ir.target import Target
 from .lanes import constant_of
-from .text import Builder, literal, suffix, value_type, vector_literal, vector_type
+from .text import UNLIKELY, Builder, literal, suffix, value_type, vector_literal, vector_type
 
 _FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _FLOAT_INTRINSICS = {
@@ -38,6 +38,7 @@ class Operators:
     def __init__(self, builder: Builder, target: Target):
         self.builder = builder
         self.target = target
+        self.may_branch = False  # a branch would keep LLVM from vectorizing a scalar loop
 
     def emit(self, node: Apply, operands: Sequence[str]) -> str:
         operator, dtype = node.operator, node.dtype
@@ -354,6 +355,11 @@ class Operators:
         if source.is_float and dtype.is_float:
             instruction = "fpext" if dtype.bits > source.bits else "fptrunc"
         elif source.is_float:
+            is_direct = (
+                self.may_branch and dtype.lanes == 1 and dtype.is_signed and dtype.bits >= 32
+            )
+            if is_direct and self.target.architecture == "x86_64":
+                return self._saturate_rarely(source, value, dtype)
             return self._saturate(source, value, dtype)
         elif dtype.is_float:
             instruction = "sitofp" if source.is_signed else "uitofp"
@@ -378,6 +384,19 @@ class Operators:
         if dtype.bits == 32:
             return let(f"fpext {half} {let(f'bitcast {before} {value} to {half}')} to {after}")
         return let(f"bitcast {half} {let(f'fptrunc {before} {value} to {half}')} to {after}")
+
+    def _saturate_rarely(self, source: DType, value: str, dtype: DType) -> str:
+        """x86's conversion gives the least integer for whatever is out of range."""
+        builder, vector = self.builder, source.with_lanes(16 // source.itemsize)
+        stem = "sse.cvttss2si" if source.bits == 32 else "sse2.cvttsd2si"
+        packed = builder.gather_lanes(vector, [value, *["poison"] * (vector.lanes - 1)])
+        name = f"llvm.x86.{stem}{'64' * (dtype.bits == 64)}"
+        direct = builder.call(value_type(dtype), name, (value_type(vector), packed))
+        # An uninitialised value may come this way, and a branch on one is undefined.
+        direct = builder.let(f"freeze {value_type(dtype)} {direct}")
+        is_outside = self.compare("eq", dtype, direct, literal(dtype, dtype.limits[0]))
+        sides = lambda: self._saturate(source, value, dtype), lambda: direct
+        return builder.choose(is_outside, *sides, value_type(dtype), UNLIKELY)
 
     def _saturate(self, source: DType, value: str, dtype: DType, rounds: bool = False) -> str:
         builder, instruction = self.builder, "fptosi" if dtype.is_signed else "fptoui"

@@ -300,6 +300,7 @@ NON_TEMPORAL = ", !nontemporal !1"
 LOOP_AS_WRITTEN = ", !llvm.loop !2"
 LOOP_MAY_UNROLL = ", !llvm.loop !3"
 LOOP_MAY_VECTORIZE = ", !llvm.loop !4"
+LOOP_UNROLLED = ", !llvm.loop !10"
 METADATA = """
 !0 = !{!"branch_weights", i32 2000, i32 1}
 !1 = !{i32 1}
@@ -311,4 +312,6 @@ METADATA = """
 !7 = !{!"llvm.loop.unroll.runtime.disable"}
 !8 = !{!"llvm.loop.interleave.count", i32 2}
 !9 = !{!"branch_weights", i32 1, i32 100000}
+!10 = distinct !{!10, !5, !11}
+!11 = !{!"llvm.loop.unroll.count", i32 4}
 """

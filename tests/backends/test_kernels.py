@@ -333,3 +333,19 @@ def test_any_string_names_a_kernel():
 def test_unknown_formats_are_refused():
     with pytest.raises(ArgumentError, match="format"):
         source_text([kernel([])], "llvm", "ptx")
+
+
+@pytest.mark.parametrize("source", ["float32", "float64"])
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_the_index_of_a_scatter_saturates_like_any_conversion(source, dtype):
+    data = np.array([np.nan, np.inf, -np.inf, 1e30, -1e30, -(2.0**31), 2.9, -0.9, -1.5] * 3, source)
+    a = tw.te.placeholder(data.shape, source)
+    counts = tw.te.scatter(
+        (9,),
+        data.shape,
+        lambda i: tw.te.max(tw.te.min(a[i].astype(dtype), 4), -4) + 4,
+        1,
+        tw.te.sum,
+    )
+    kernel = tw.compile([a], counts, schedule=tw.te.create_schedule(counts.op))
+    assert kernel(data).tolist() == [9, 0, 0, 3, 6, 0, 3, 0, 6]

@@ -166,3 +166,13 @@ def test_a_next_tap_whose_position_wraps():
     assert_gives(
         data[chosen] - data[chosen + 1], across(b, 0, 8), [a, places, b], [data, chosen], AVX2
     )
+
+
+def test_the_edge_of_a_clamp_over_fused_channels_is_not_gathered():
+    a = te.placeholder((8, 640, 3), "uint8")
+    b = te.compute(a.shape, lambda y, x, c: a[y, te.max(x - 1, 0), c])
+    schedule = te.create_schedule(b.op)
+    schedule[b].vectorize(schedule[b].split(schedule[b].fuse(*b.op.axis[1:]), 64)[1])
+    assert "vpinsrb" not in tw.build(schedule, [a, b], ICE_LAKE).get_source("asm")
+    data = random_array(a)
+    assert_gives(data[:, [0, *range(639)]].copy(), schedule, [a, b], [data], ICE_LAKE)
