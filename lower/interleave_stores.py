@@ -65,8 +65,9 @@ def _records(planes: Sequence[Expr], is_streamed: bool, target: Target) -> list[
     """The values to store, one after another."""
     dtype = planes[0].dtype
     width, block = min(dtype.lanes, target.lanes(dtype)), block_lanes(dtype, target)
-    # LLVM turns this form into NEON's interleaving stores.
+    # LLVM turns this form into NEON's interleaving stores, and rotates three planes of bytes.
     is_native = target.architecture == "aarch64" and len(planes) <= 4
+    is_native |= len(planes) == 3 and dtype.itemsize == 1 and block < width
     if is_native or len(planes) == 2 or dtype.lanes.bit_count() > 1 or dtype.is_bool:
         return [picked_lanes((plane, lane) for lane in range(dtype.lanes) for plane in planes)]
     parts = []

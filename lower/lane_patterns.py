@@ -51,6 +51,12 @@ def picked_lanes(lanes: Iterable[tuple[Expr, int]]) -> Expr:
     return Shuffle(sources, tuple(picks))
 
 
+def is_widening(node: Expr) -> bool:
+    """Whether `node` converts integers of 8 or 16 bits to a wider type."""
+    source = node.operands[0].dtype if operator_of(node) == "cast" else node.dtype
+    return source.is_integer and source.bits <= 16 and source.bits < node.dtype.bits
+
+
 def split_gather(index: Expr) -> tuple[Expr, Expr] | None:
     """The scalar base and the steps from it, of an index that `shape_gathers` has shaped."""
     if operator_of(index) != "add" or operator_of(index.operands[0]) != "broadcast":

@@ -57,9 +57,9 @@ class _Stream:
         yield start, stop
 
 
-def is_large(buffer: Buffer) -> bool:
+def is_large(buffer: Buffer, least_bytes: int = _SMALLEST_BUFFER_BYTES) -> bool:
     size = buffer.size()
-    return isinstance(size, Const) and int(size) * buffer.dtype.itemsize >= _SMALLEST_BUFFER_BYTES
+    return isinstance(size, Const) and int(size) * buffer.dtype.itemsize >= least_bytes
 
 
 def _streams(loop: For, inner: list[Statement]) -> list[_Stream]:
@@ -111,6 +111,9 @@ def _longest(loop: For) -> int:
 
 
 def prefetch_streams(function: Function, target: Target) -> Function:
+    # Narrower loads need the load ports themselves while their data is in the second-level cache.
+    least = _SMALLEST_BUFFER_BYTES * (1 if target.vector_bytes >= target.cache_line_bytes else 4)
+
     def visit(statement: Statement, outer: Var | None, fetched: set[Buffer]) -> Statement:
         if not isinstance(statement, For):
             return map_children(statement, lambda child: visit(child, outer, fetched))
@@ -122,7 +125,9 @@ def prefetch_streams(function: Function, target: Target) -> Function:
         streams = [each for each in _streams(statement, inner) if each.buffer not in fetched]
         added = [x for stream in streams for x in _prefetches(stream, statement, outer, line)]
         # A loop that only reads already has as many misses in flight as the processor allows.
-        if len(added) > _MOST_LINES or not any(each.for_writing for each in added):
+        if len(added) > _MOST_LINES or not any(
+            x.for_writing and is_large(x.buffer, least) for x in added
+        ):
             return statement
         return replace(statement, body=block([*added, statement.body]))
 

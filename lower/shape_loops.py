@@ -55,8 +55,9 @@ _VECTORS_PER_STEP_OF_MATH = 2
 _MOST_VECTORS_OF_ROWS = 7
 # With more, the edges take up much of a row of an image.
 _MOST_LANES_PER_STEP = 128
-# With this many strided loads, one vector of each fills the registers.
+# With this many strided loads, or with several gathers, one vector of each fills the registers.
 _MOST_STRIDED_LOADS = 8
+_LANES_OF_A_LONE_GATHER = 32
 # A vectorized loop around another is unrolled up to this extent, and serial beyond it.
 _LONGEST_IMPLIED_UNROLL = 32
 # A vectorized loop runs in steps, so it needs no bound on its extent.
@@ -134,8 +135,11 @@ class _Shaper:
         step = min(step, _MOST_LANES_PER_STEP)
         narrowest = min((dtype.itemsize for dtype in dtypes if not dtype.is_bool), default=1)
         most_lanes = self.target.vector_bytes // narrowest
-        if _is_bound_by_shuffles(nodes, loop.var):
+        gathers, strided = _count_shuffled(nodes, loop.var)
+        if gathers > 1 or strided >= _MOST_STRIDED_LOADS:
             step = min(step, most_lanes)
+        elif gathers:
+            step = min(step, max(most_lanes, _LANES_OF_A_LONE_GATHER))
         # Away from the edges, the quotient and the remainder of a clamped index cancel.
         clamps = (x for x in nodes if x.dtype is INDEX and operator_of(x) in ("min", "max"))
         may_lengthen = step < longest and not any(loop.var in clamp.variables for clamp in clamps)
@@ -149,14 +153,14 @@ class _Shaper:
         return step
 
 
-def _is_bound_by_shuffles(nodes: list[Expr], var: Var) -> bool:
-    """Whether a load's lanes follow data or a float, or those of many lie in different rows."""
-    loads = [node for node in nodes if isinstance(node, Load) and var in node.variables]
-    moving = post_order((x for load in loads for x in load.indices), lambda x: var in x.variables)
-    if any(var in x.variables and (x.reads_memory or x.dtype.is_float) for x in moving):
-        return True
-    strided = sum(any(var in index.variables for index in load.indices[:-1]) for load in loads)
-    return strided >= _MOST_STRIDED_LOADS
+def _count_shuffled(nodes: list[Expr], var: Var) -> tuple[int, int]:
+    """The loads whose lanes follow data or a float, and those whose lanes lie in different rows."""
+    gathers = strided = 0
+    for load in (node for node in nodes if isinstance(node, Load) and var in node.variables):
+        moving = post_order(load.indices, lambda node: var in node.variables)
+        gathers += any(var in x.variables and (x.reads_memory or x.dtype.is_float) for x in moving)
+        strided += any(var in index.variables for index in load.indices[:-1])
+    return gathers, strided
 
 
 def _needs_scalar_lanes(loop: For, inner: list[Statement], nodes: list[Expr]) -> bool:

@@ -15,7 +15,7 @@ from ..ir.buffer import Buffer
 from ..ir.expr import Const, Expr, Load
 from ..ir.statement import Function
 from ..ir.target import Target
-from .lane_patterns import is_resampling, picked_lanes
+from .lane_patterns import is_resampling, is_widening, picked_lanes
 from .load_families import Family, find_families
 from .loop_tools import has_effects, replace_buffers
 from .shuffle_networks import (
@@ -63,15 +63,21 @@ def _planes(
     return [joined(planes) for planes in zip(*parts, strict=True)]
 
 
-def _fields(family: Family, stride: int, target: Target) -> Iterator[Replacement]:
+def _fields(family: Family, stride: int, is_widened: bool, target: Target) -> Iterator[Replacement]:
     lanes, waiting = family.dtype.lanes, dict(family.loads)
     least, greatest = min(waiting), max(waiting)
     last = greatest + stride * (lanes - 1)
     while waiting:
         start = max(min(min(waiting), greatest + 1 - stride), least)
-        if target.architecture == "aarch64" and stride <= 4 and start + stride <= greatest + 1:
-            # LLVM turns this form into NEON's de-interleaving loads.
-            whole = family.row(start, lanes * stride)
+        is_whole = start + stride <= greatest + 1
+        # LLVM turns this form into NEON's de-interleaving loads. On x86, fields that are widened
+        # come out of it by shifts and masks.
+        if stride <= 4 and (is_whole if target.architecture == "aarch64" else is_widened):
+            width = min(lanes, target.lanes(family.dtype))
+            pieces = (
+                _row_up_to(family, start + x, width, last) for x in range(0, lanes * stride, width)
+            )
+            whole = family.row(start, lanes * stride) if is_whole else joined(list(pieces))
             planes = [
                 picked_lanes((whole, x * stride + y) for x in range(lanes)) for y in range(stride)
             ]
@@ -144,13 +150,14 @@ def share_loads(function: Function, target: Target) -> Function:
     inputs = parameters - function.outputs
     padded: dict[Buffer, Buffer] = {}
 
-    def replacements(family: Family) -> Iterator[Replacement]:
+    def replacements(family: Family, widened: set[int]) -> Iterator[Replacement]:
         buffer, stride = family.buffer, family.stride
         if stride in (-1, 0, 1) or _is_left_to_backend(family, buffer not in parameters, target):
             return
         for cluster in family.clusters(abs(stride or 1)):
             if stride and _is_of_records(cluster, buffer in inputs):
-                yield from _fields(cluster, stride, target)
+                is_widened = stride % 2 == 0 and widened.issuperset(map(id, cluster.loads.values()))
+                yield from _fields(cluster, stride, is_widened, target)
                 continue
             # The three channels of a pixel are read as four, if the buffer is ours to lengthen.
             overruns = family.is_gather and len(cluster.loads) == 3 and buffer not in parameters
@@ -159,9 +166,12 @@ def share_loads(function: Function, target: Target) -> Function:
             yield from _columns(cluster, overruns, target)
 
     def rewrite(run: Run) -> Run:
-        families = find_families(run, certain_nodes(run))
+        nodes = certain_nodes(run)
+        families = find_families(run, nodes)
         if all(len(family.loads) == 1 for family in families) or has_effects(expressions_of(run)):
             return run
-        return with_replaced(run, {id(x): y for each in families for x, y in replacements(each)})
+        widened = {id(node.operands[0]) for node in nodes if is_widening(node)}
+        found = (pair for family in families for pair in replacements(family, widened))
+        return with_replaced(run, {id(load): value for load, value in found})
 
     return function.with_body(replace_buffers(map_runs(function.body, rewrite), padded))

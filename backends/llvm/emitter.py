@@ -45,7 +45,7 @@ from ...ir.statement import (
 from ...ir.target import Target
 from ...runtime.signature import Check
 from .gathers import Gather, Gatherer, spill, spilled, spilled_lane
-from .idioms import narrowed_comparison, packs_floats, simplified_packing
+from .idioms import narrowed_comparison, simplified_packing, widened_fields
 from .lanes import constant_of, pattern_of, without_constant
 from .memory import Access, Pointer, Transfer, stored_dtype
 from .operators import Operators
@@ -132,12 +132,14 @@ class Emitter(ABC):
                 plan = narrowed_comparison(node)
             elif isinstance(node, Apply) and self.target.architecture == "x86_64":
                 plan = None if self.target.is_gpu else simplified_packing(node)
+                plan = widened_fields(node) if plan is None else plan
             self._plans[id(node)] = node, plan
         return self._plans[id(node)][1]
 
     def _operands(self, node: Expr) -> Sequence[Expr]:
+        is_vector = node.dtype.lanes > 1
         if type(node) is Load or (
-            node.dtype.lanes > 1 and (node.dtype.is_bool or packs_floats(node))
+            is_vector and (node.dtype.is_bool or operator_of(node) == "cast")
         ):
             plan = self._plan(node)
             if plan is not None:
