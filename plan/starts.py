@@ -154,8 +154,7 @@ def _transpositions(frame: Frame, plain: Nest, vector: int) -> Iterator[Nest]:
         yield with_block(frame, nest, row, max(line // itemsize, frame.lanes))
         pitch = int(abs(stream.strides[vector] or 0)) * itemsize
         is_crowded = math.gcd(pitch, memories[0].way_bytes) >= 8 * line
-        is_large = stream.window.tensor_bytes > memories[2].capacity
-        is_far = is_crowded or is_large or not (frame.static[row] and frame.static[vector])
+        is_far = is_crowded or stream.window.tensor_bytes > memories[2].capacity
         if (operand := stream.window.operand) >= 0 and is_far and not frame.reduce:
             # Through a cached block, memory is read and written in long runs. Its rows are an odd
             # number of vectors apart, so that they fall in different sets.
