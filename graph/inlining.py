@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from ..ir.arith.affine import affine
 from ..ir.arith.analyzer import Analyzer
 from ..ir.definition import Definition
-from ..ir.expr import Const, Expr, TensorLoad
+from ..ir.expr import Const, Expr, TensorLoad, operator_of
 from ..ir.operation import ComputeOp, Operation, PlaceholderOp, ScatterOp
 from ..ir.traverse import post_order, substitute_all
 from ..schedule.inlining import inlinable_stages
@@ -25,6 +25,8 @@ _COST_OF_A_SECOND_PASS = 12
 # Up to this many positions of short axes are unrolled, and share what does not vary with them.
 _MOST_SHARED = 16
 _MOST_CHANNELS = 4
+_LARGEST_WINDOW = 64
+_LONG_ROW_BYTES = 1024
 # Instructions that a gathered vector is worth.
 _GATHER = 20
 # A GPU has far more arithmetic for each byte, and a stored stage is another launch.
@@ -143,6 +145,19 @@ def _is_gather(definition: Definition, load: TensorLoad) -> bool:
     return any(each.var in x.variables for each in definition.elements[-1:] for x in inner)
 
 
+def _is_wide_border(context: Context, definition: Definition, evaluations: float) -> bool:
+    """Whether it only pads long rows for a window. Its interior is then the plain read."""
+    if context.target.is_gpu or not definition.elements or not 1 < evaluations <= _LARGEST_WINDOW:
+        return False
+    value = definition.values[0]
+    while operator_of(value) in ("select", "if_then_else") and not value.operands[0].reads_memory:
+        value = max(value.operands[1:], key=lambda side: side.reads_memory)
+    is_copy = isinstance(value, TensorLoad) and len(loads_of(definition.values)) == 1
+    row = context.sizes.estimate(definition.elements[-1].extent) * value.dtype.itemsize
+    is_static = isinstance(definition.elements[-1].extent, Const)
+    return is_copy and is_static and not operation_count(value.operands) and row >= _LONG_ROW_BYTES
+
+
 def _is_short(extent: Expr) -> bool:
     """Whether an axis is one of channels, which are unrolled."""
     return isinstance(extent, Const) and 0 < int(extent) <= _MOST_CHANNELS
@@ -160,6 +175,8 @@ def _pays(
         return cost * (evaluations - 1) <= _COST_OF_STORING or not definition.values[0].variables
     if precomputed:
         return cost == 0
+    if _is_wide_border(context, definition, evaluations):
+        return context.flag(stage, "inline", True)
     extra = cost * (evaluations - 1) + _gathering(definition, uses) * evaluations
     if budget / 4 < extra < budget * 16:
         return context.flag(stage, "inline", extra <= budget)

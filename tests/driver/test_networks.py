@@ -98,7 +98,7 @@ def test_resnet_from_several_threads_at_once(resnet):
 
 def test_a_second_compile_neither_plans_nor_builds(resnet, monkeypatch):
     compile_it, kernel, images, _ = resnet
-    monkeypatch.setattr(sys.modules["tilewright.driver.compile"], "auto_schedule", None)
+    monkeypatch.setattr(sys.modules["tilewright.driver.compile"], "plan_recorded", None)
     monkeypatch.setattr(sys.modules["tilewright.driver.build"], "_lower", None)
     again = compile_it()
     assert again.schedule.trace() == kernel.schedule.trace()
