@@ -62,6 +62,7 @@ class Issue:
         self.registers = 1.0  # that stay live through the innermost loop
         self.reduces = bool(frame.reduce) and self.body.may_accumulate
         self.accumulators = self._accumulators()
+        self.invariants = sum(x.window.accesses for x in frame.reads if not x.used)
         self._count_arithmetic()
         self._count_reads()
         self._count_write_back()
@@ -127,7 +128,12 @@ class Issue:
             counts[self.frame.dimensions[n][-1]] = self.tile[n]
         shared = math.prod(extent_of(index, counts)[0] for index in stream.window.indices)
         is_plain = all(len(self.frame.dimensions[n]) == 1 for n in self.unrolled)
-        return min(stream.window.accesses * copies, shared if is_plain else math.inf)
+        # A map finishes one copy before the next, so what they share must wait in registers.
+        waiting = stream.window.accesses * self._vectors(stream.window.itemsize) + self.invariants
+        is_kept = (
+            self.reduces or stream.window.accesses == 1 or waiting < self.frame.machine.registers
+        )
+        return min(stream.window.accesses * copies, shared if is_plain and is_kept else math.inf)
 
     def _count_reads(self) -> None:
         frame, hoisted = self.frame, []

@@ -11,6 +11,8 @@ from .plans import WHOLE, Nest
 # Nodes in the unrolled body of a loop, beyond which compiling it takes too long.
 _LARGEST_BODY = 1200
 _MOST_COPIES = 64
+# A reduction over at most this many points is a window.
+LARGEST_WINDOW = 25
 # Rows of a map that are written side by side. More only crowd the cache.
 _MOST_ROWS = 4
 _MOST_CHANNELS = 12
@@ -82,7 +84,9 @@ def _fits(frame: Frame, nest: Nest) -> bool:
         if math.prod(tile[n] for n in apart) > _MOST_ROWS and not (is_turned or is_short):
             return False
     # Lowering runs a longer vector loop in steps, unless it fills a register tile.
-    return vectors <= (8 if frame.reduce else 2 if body.has_math else 4)
+    return vectors <= (
+        8 if frame.depth() > LARGEST_WINDOW else 6 if frame.reduce else 2 if body.has_math else 4
+    )
 
 
 def is_legal(frame: Frame, nest: Nest) -> bool:

@@ -11,12 +11,11 @@ from collections.abc import Iterator, Sequence
 from ..graph.sizes import balanced, ceiling
 from .accesses import TRANSPOSED_BYTES
 from .frame import Frame, Stream, frame_of, natural_dimensions
-from .legality import is_legal, may_pack, may_vectorize
+from .legality import LARGEST_WINDOW, is_legal, may_pack, may_vectorize
 from .moves import plain_nest, with_block, with_lanes, with_order, with_pack, with_tile
 from .plans import WHOLE, Job, Nest
 
-# A reduction over at most this many points is a window, and an axis this short a set of channels.
-_LARGEST_WINDOW = 25
+# Short axes are unrolled in at most this many copies.
 _MOST_CHANNELS = 16
 # Independent chains of operations that keep a core's vector units busy.
 _CHAINS = 8
@@ -55,8 +54,8 @@ def _unrolled(frame: Frame, nest: Nest, dimensions: Sequence[int], most: int) ->
 
 def _with_channels(frame: Frame, nest: Nest) -> Iterator[Nest]:
     """The nest as it is, and with its short axes unrolled, so that they share their work."""
-    if frame.depth() <= _LARGEST_WINDOW:
-        yield (unrolled := _unrolled(frame, nest, frame.reduce, _LARGEST_WINDOW))
+    if frame.depth() <= LARGEST_WINDOW:
+        yield (unrolled := _unrolled(frame, nest, frame.reduce, LARGEST_WINDOW))
         yield _unrolled(frame, unrolled, frame.spatial, _MOST_CHANNELS)
     else:
         yield _unrolled(frame, nest, frame.spatial, _MOST_CHANNELS)
@@ -66,11 +65,11 @@ def _with_channels(frame: Frame, nest: Nest) -> Iterator[Nest]:
 def _maps(frame: Frame, plain: Nest, vector: int) -> Iterator[Nest]:
     """Each lane owns a result."""
     needed = ceiling(frame.extents[vector], frame.lanes)
-    most = max(_CHAINS // len(frame.body.accumulators), 1) if frame.reduce else 4
+    most = max(_CHAINS // len(frame.body.accumulators), 1) if frame.depth() > LARGEST_WINDOW else 4
     is_last = vector == frame.spatial[-1]
     for vectors in {balanced(needed, n) for n in ((1, 2, most) if is_last else (1, 2))}:
         yield from _with_channels(frame, with_lanes(frame, plain, vector, vectors))
-    if frame.depth() > _LARGEST_WINDOW and needed > most:
+    if frame.depth() > LARGEST_WINDOW and needed > most:
         # Walking down a narrow column defeats the prefetchers; take a few long rows at a time.
         nest = _outside(frame, with_lanes(frame, plain, vector, most), frame.spatial)
         row = int(frame.machine.memories[0].capacity) // (2 * frame.body.itemsize)
@@ -80,7 +79,7 @@ def _maps(frame: Frame, plain: Nest, vector: int) -> Iterator[Nest]:
 
 def _shared_rows(frame: Frame) -> Iterator[Nest]:
     """Neighbouring rows of a window read the same rows of its input, so several run at once."""
-    if not frame.spatial or frame.depth() > _LARGEST_WINDOW:
+    if not frame.spatial or frame.depth() > LARGEST_WINDOW:
         return
     *outer, last = axes = frame.dimensions[place := frame.spatial[-1]]
     if outer:
@@ -90,7 +89,7 @@ def _shared_rows(frame: Frame) -> Iterator[Nest]:
     indices = (x for stream in frame.reads for x in stream.window.indices if row in dict(x.scales))
     if place and may_vectorize(frame, place) and any(x.taps * len(x.scales) > 1 for x in indices):
         nest = with_tile(frame, with_lanes(frame, plain_nest(frame), place, 1), place - 1, 4)
-        yield _unrolled(frame, nest, frame.reduce, _LARGEST_WINDOW)
+        yield _unrolled(frame, nest, frame.reduce, LARGEST_WINDOW)
 
 
 def _outside(frame: Frame, nest: Nest, dimensions: Sequence[int]) -> Nest:
