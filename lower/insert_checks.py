@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ..ir.arith.analyzer import Analyzer
 from ..ir.errors import ExpressionError
 from ..ir.expr import FALSE, TRUE, ZERO, Call, Checked, Expr, apply, index_constant, operator_of
 from ..ir.statement import Assert, Block, Function, Statement, While, all_expressions, block
@@ -44,7 +45,16 @@ def _then(first: _Outcome, second: _Outcome) -> _Outcome:
     return _Outcome(*(_lazy(first.passes, *pair) for pair in zip(second, failed, strict=True)))
 
 
+def _given(condition: Expr, holds: bool, outcome: _Outcome) -> _Outcome:
+    """`outcome`, unless the condition under which it is met settles it."""
+    if outcome is _PASSES or outcome.passes.reads_memory:
+        return outcome
+    return _PASSES if Analyzer().assuming(condition, holds).can_prove(outcome.passes) else outcome
+
+
 def _either(condition: Expr, taken: _Outcome, otherwise: _Outcome) -> _Outcome:
+    if taken is not otherwise:
+        taken, otherwise = _given(condition, True, taken), _given(condition, False, otherwise)
     if taken is otherwise:
         return taken
     return _Outcome(*(_lazy(condition, *pair) for pair in zip(taken, otherwise, strict=True)))

@@ -18,14 +18,25 @@ from typing import NamedTuple
 from ..ir.arith.affine import affine, constant_difference
 from ..ir.arith.analyzer import Analyzer
 from ..ir.arith.borders import Interior, unwrapped, usually_holds
-from ..ir.arith.conditions import flatten, negate
+from ..ir.arith.conditions import as_relation, flatten, negate
 from ..ir.arith.interval import holds_everywhere
 from ..ir.arith.solve import conjuncts, solve_for
 from ..ir.buffer import Buffer
-from ..ir.dtype import INDEX
+from ..ir.dtype import BOOL, INDEX
 from ..ir.expr import FALSE, ONE, TRUE, Const, Expr, Load, Var, index_constant, operator_of
 from ..ir.operators import all_of, binary
-from ..ir.statement import Bind, Block, For, Function, If, Statement, all_expressions, block, walk
+from ..ir.statement import (
+    Assert,
+    Bind,
+    Block,
+    For,
+    Function,
+    If,
+    Statement,
+    all_expressions,
+    block,
+    walk,
+)
 from ..ir.target import Target
 from ..ir.traverse import memory_nodes, post_order, substitute
 from .border_reads import is_slow_at_border
@@ -130,6 +141,8 @@ class _Surveyor:
             survey.wish(_expression_wishes(moving, place))
             if isinstance(statement, If) and statement.likely:
                 survey.wish([statement.condition])
+            elif isinstance(statement, Assert):
+                survey.wish(_range_checks(statement.condition, place.loops))
         is_tile = isinstance(statement, Block) and any(
             is_register_tile(buffer, self.target) for buffer in statement.buffers
         )
@@ -315,6 +328,15 @@ def _expression_wishes(nodes: list[Expr], place: _Place) -> Iterator[Expr]:
                 is_border = not _buffers(taken).isdisjoint(_buffers(otherwise))
             yield from map(negate, flatten("or", condition)) if is_border else [condition]
     yield from interior.conditions()
+
+
+def _range_checks(condition: Expr, loops: tuple[Var, ...]) -> Iterator[Expr]:
+    """The parts of a bounds check that are linear in the loops, and so hold over a range."""
+    for node in post_order([condition], lambda node: node.dtype is BOOL):
+        if not node.reads_memory and (relation := as_relation(node)) and relation[0] == "ge":
+            atoms = relation[1].coefficients
+            if all(isinstance(x, Var) or x.variables.isdisjoint(loops) for x in atoms):
+                yield node
 
 
 def _buffers(expr: Expr) -> set[Buffer]:

@@ -14,6 +14,7 @@ from .drop_repeated_checks import drop_repeated_checks
 from .expand_math import expand_math
 from .flatten_buffers import flatten_buffers
 from .hoist_divisions import hoist_divisions
+from .hoist_offsets import hoist_offsets
 from .insert_checks import insert_checks
 from .interleave_stores import interleave_stores
 from .limits import check_limits
@@ -32,6 +33,7 @@ from .share_loads import share_loads
 from .shift_windows import shift_windows
 from .simplify_loops import simplify_loops
 from .stage_borders import stage_borders
+from .straighten_reads import straighten_reads
 from .transpose_stores import transpose_stores
 from .unmask_tiles import unmask_tiles
 from .unroll_loops import unroll_loops
@@ -49,6 +51,7 @@ def verify_loops(function: Function) -> Function:
 def cpu_passes(target: Target) -> list[Pass]:
     return [
         verify_loops,
+        hoist_offsets,
         insert_checks,
         partial(shape_loops, target=target),
         check_limits,
@@ -57,6 +60,7 @@ def cpu_passes(target: Target) -> list[Pass]:
         partial(partition_loops, target=target),
         partial(stage_borders, target=target),
         partial(mask_loads, target=target),
+        straighten_reads,
         flatten_buffers,
         unroll_loops,
         partial(cut_vectors, target=target),
