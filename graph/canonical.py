@@ -1,24 +1,26 @@
 """One form for the spellings of a reduction, before anything is planned.
 
 Requires a schedule on which no loop primitive has been called. Afterwards a reduction's bounds are
-fixed ranges and a condition on its indices, unless they depend on data or move in steps; it leaves
-out the elements that nothing reads; and siblings are one tuple reduction, of whose results the
-original stages are copies. No value changes, and every step is recorded in the trace.
+fixed ranges and a condition on its indices, unless they depend on data or move in steps; it reads
+the operands of a broadcast itself; it leaves out the elements that nothing reads; and siblings are
+one tuple reduction, of whose results the original stages are copies. `mirror_symmetric` then halves
+the symmetric ones. No value changes, and every step is recorded in the trace.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from math import prod
 
 from ..ir.arith.affine import affine
 from ..ir.arith.analyzer import Analyzer
 from ..ir.definition import Definition
 from ..ir.dtype import INDEX
-from ..ir.expr import TRUE, Const, Expr, TensorLoad, Var, operator_of
+from ..ir.expr import ONE, TRUE, Const, Expr, TensorLoad, Var, operator_of
 from ..ir.operation import ComputeOp, Operation, ScanOp, ScatterOp
 from ..ir.traverse import memory_nodes, post_order, substitute
-from ..schedule import domains, siblings
+from ..schedule import absorption, domains, siblings, symmetry
 from ..schedule.demand import find_demands
 from ..schedule.reassociation import is_plain
 from ..schedule.rewriting import are_same
@@ -33,6 +35,14 @@ _MOST_SIBLINGS = 6
 _MOST_EXPANSIONS = 16
 # An extent that changes by this much from one element to the next is that of a block.
 _LEAST_STEP = 16
+
+# An element's operations times the bytes of their lanes, from which half of them cost far more
+# than a transposed copy does.
+_LEAST_MIRRORED_WORK = 2048
+# In a narrower matrix, most register tiles lie on the diagonal.
+_NARROWEST_MIRRORED = 128
+# The triangle is a second tensor of the same size.
+_MOST_MIRRORED_BYTES = 64 << 20
 _DIVISIONS = ("floordiv", "floormod", "truncdiv", "truncmod")
 
 
@@ -47,6 +57,7 @@ def canonicalize(schedule: Schedule) -> None:
     for stage in reductions:
         if stage not in stepped:
             _make_rectangular(schedule, stage)
+    _absorb_broadcasts(schedule, [stage for stage in reductions if len(stage.op.axis) > 1])
     bounded = _feeding(schedule, stepped)
     # An index condition relates two axes, so a vector has no demand.
     scratch = [x for x in reductions if len(x.op.axis) > 1 and not (x.is_output or x in bounded)]
@@ -82,6 +93,73 @@ def _feeding(schedule: Schedule, stages: Collection[Stage]) -> set[Stage]:
         if stage in stages or (stage in found and not stage.op.reduce_axis):
             found.update(schedule[tensor] for tensor in stage.op.input_tensors)
     return found
+
+
+def mirror_symmetric(schedule: Schedule) -> None:
+    """Compute only one triangle of each symmetric reduction that is deep and large enough."""
+    for stage in list(schedule.stages):
+        op = stage.op
+        if not isinstance(op, ComputeOp) or op.reduction is None or not _repays_mirror(op):
+            continue
+        for first, second in symmetry.symmetric_axes(op.definition):
+            is_wide = int(op.definition.elements[first].extent) >= _NARROWEST_MIRRORED
+            if is_wide and stage not in siblings.scan_states(schedule):
+                schedule.mirror(stage.origin_op.output(0), first, second)
+                break
+
+
+def _repays_mirror(op: ComputeOp) -> bool:
+    definition = op.definition
+    sizes = [int(each.extent) for each in definition.domain if isinstance(each.extent, Const)]
+    rank = len(definition.elements)
+    if rank < 2 or len(sizes) < len(definition.domain) or definition.condition is not TRUE:
+        return False
+    if prod(sizes[:rank]) * sum(x.dtype.itemsize for x in op.outputs) > _MOST_MIRRORED_BYTES:
+        return False
+    nodes = memory_nodes(definition.values)
+    loads = [node for node in nodes if isinstance(node, TensorLoad)]
+    itemsize = min((load.dtype.itemsize for load in loads), default=0)
+    operations = sum(operator_of(node) not in (None, "cast") for node in nodes)
+    return prod(sizes[rank:]) * operations * itemsize >= _LEAST_MIRRORED_WORK
+
+
+def _absorb_broadcasts(schedule: Schedule, reductions: Sequence[Stage]) -> None:
+    """Write `sum(A[:, None, :] * B[None, :, :], 2)` as the product of matrices that it is."""
+    readers: dict[Stage, set[Stage]] = defaultdict(set)
+    for stage in schedule.stages if reductions else ():
+        for tensor in stage.op.input_tensors:
+            readers[schedule[tensor]].add(stage)
+    for stage in reductions:
+        for producer in _broadcast_chain(stage, readers):
+            schedule.absorb(stage.origin_op.output(0), producer.origin_op.output(0))
+
+
+def _broadcast_chain(stage: Stage, readers: Mapping[Stage, set[Stage]]) -> list[Stage]:
+    """The stages that hold a value for each of a reduction's points and serve it alone, if what
+    they read in the end are operands that its results share."""
+    op = stage.op
+    assert isinstance(op, ComputeOp)
+    axes = {each.var for each in op.definition.domain if each.extent is not ONE}
+    values: Sequence[Expr] = op.definition.values
+    chain: list[Stage] = []
+    while len(chain) < _MOST_EXPANSIONS:
+        loads = [node for node in memory_nodes(values) if isinstance(node, TensorLoad)]
+        whole = [load for load in loads if axes <= load.variables]
+        if not whole:
+            return chain if len(loads) > 1 else []
+        producer = max((stage.schedule[x.tensor] for x in whole), key=stage.schedule.stages.index)
+        source, reads = producer.op, absorption.reads_of(values, producer.origin_op)
+        if not isinstance(source, ComputeOp) or source.reduction is not None or len(reads) > 1:
+            break
+        is_private = not producer.is_output and readers[producer] <= {stage, *chain}
+        is_read_once = all(isinstance(index, Var | Const) for index in reads[0].operands)
+        if not (
+            is_private and is_read_once and absorption.is_inside(reads[0], op, source.definition)
+        ):
+            break
+        chain.append(producer)
+        values = absorption.with_values_of(values, producer)
+    return []
 
 
 def _make_rectangular(schedule: Schedule, stage: Stage) -> None:

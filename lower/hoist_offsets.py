@@ -85,7 +85,8 @@ class _Widener:
         """`root` as an index, under the premises that this adds."""
         if root.dtype is INDEX:
             return root
-        if isinstance(root, Var):  # where the cast saturates, it still compares as `root` does
+        if isinstance(root, Var) and root not in self.inner:
+            # Where the cast saturates, it still compares with a term as `root` does.
             return Apply("cast", INDEX, root)
         premises: list[Expr] = []
         values: dict[int, Expr] = {}

@@ -104,10 +104,12 @@ def _prefetches(stream: _Stream, loop: For, outer: Var | None, line: int) -> Ite
 
 
 def _longest(loop: For) -> int:
-    """The trip count of a loop that is cut short only at the edge of its tiles, or else 0."""
+    """The trip count of a loop that is cut short only at a border or a tile's edge, or else 0."""
     limits = loop.stop.operands if operator_of(loop.stop) == "min" else ()
     stops = [int(each) for each in limits if isinstance(each, Const)]
-    return stops[0] - int(loop.start) if stops and isinstance(loop.start, Const) else 0
+    limits = loop.start.operands if operator_of(loop.start) == "max" else (loop.start,)
+    starts = [int(each) for each in limits if isinstance(each, Const)]
+    return stops[0] - starts[0] if stops and starts else 0
 
 
 def prefetch_streams(function: Function, target: Target) -> Function:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from ..graph.body import Node, node_of
-from ..graph.canonical import canonicalize
+from ..graph.canonical import canonicalize, mirror_symmetric
 from ..graph.choices import Choices
 from ..graph.constants import constant_operations
 from ..graph.context import Context
@@ -75,6 +75,8 @@ def plan_computation(
     """The plans that `choices` selects, else the `recorded` ones, else the cheapest."""
     target, schedule = resolve_target(target), create_schedule(outputs)
     canonicalize(schedule)
+    if not target.is_gpu:
+        mirror_symmetric(schedule)
     context = Context(schedule, target, threads, choices, constant_operations(schedule, constants))
     if target.is_gpu:
         from .gpu.strategy import GpuStrategy

@@ -9,7 +9,7 @@ from typing import Any
 from ..ir.errors import ScheduleError, UnknownStageError, user_location
 from ..ir.operation import ComputeOp, Operation, topological_order
 from ..ir.tensor import IterVar, Tensor
-from . import caching, demand, domains, factoring, siblings
+from . import absorption, caching, demand, domains, factoring, siblings, symmetry
 from .frozen import Accumulator, FrozenSchedule, Site
 from .python_code import to_python
 from .stage import Stage
@@ -155,6 +155,23 @@ class Schedule(Traced):
     def skip_unread(self, tensors: Tensor | Sequence[Tensor]) -> None:
         """Reduce only the elements that meet the index condition under which they are all read."""
         demand.skip_unread(self, [self[each] for each in _listed(tensors)])
+
+    @recorded
+    def absorb(self, tensor: Tensor, producer: Tensor) -> None:
+        """Write the value of an elementwise `producer` into a reduction's terms.
+
+        What the producer reads can then be packed, each operand by itself.
+        """
+        absorption.absorb(self[tensor], self[producer])
+
+    @recorded
+    def mirror(self, tensor: Tensor, first: int = 0, second: int = 1) -> Any:
+        """Reduce one triangle of a tensor that is symmetric in two dimensions, and return it.
+
+        The stage of `tensor` becomes a copy of that triangle and of its transpose.
+        """
+        outputs = symmetry.mirror(self[tensor], first, second)
+        return outputs[0] if len(outputs) == 1 else list(outputs)
 
     @recorded
     def merge_reductions(self, tensors: Sequence[Tensor]) -> list[Tensor]:

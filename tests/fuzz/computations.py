@@ -236,6 +236,18 @@ class Computation(Tensors):
         text = f"te.if_then_else({self.limit(axes)}, {value.text}, {nothing})"
         return self.compute(axes, text, [(total.dtype, value.magnitude + 1)])
 
+    def pairwise(self, source):
+        """A reduction over each pair of rows, which is symmetric unless its fold says otherwise."""
+        if len(source.shape) != 2 or source.shape[0].value > 12:
+            return self.reduction(source)
+        (rows, depth), dtype = source.shape, source.dtype
+        k = Axis(self.script.assign("r", f"te.reduce_axis((0, {depth.text}))"), depth)
+        one, other = (self.load(source, [row, k.text], dtype) for row in "ij")
+        form = self.script.pick(["{} + {}", "te.abs({} - {})", "{} - {}"])
+        value = Value(f"({form.format(one.text, other.text)})", 2 * one.magnitude)
+        axes = named([rows, rows])
+        return self.compute(axes, *self.fold(value, dtype, axes, [k]))
+
     def siblings(self, source):
         """Two reductions of one input over one domain."""
         if not source.shape:
@@ -252,7 +264,7 @@ class Computation(Tensors):
         return results
 
     def window(self, source):
-        """Taps along the last dimension that meet a border, as a reduction or written out."""
+        """Taps that meet a border, which data may shift, as a reduction or written out."""
         if not source.shape or not source.shape[-1].value:
             return self.elementwise(source)
         script, axes, dtype = self.script, named(source.shape), source.dtype
@@ -264,9 +276,10 @@ class Computation(Tensors):
             "{i}",
         ]
         form = script.pick(forms)
+        shift = f" + {self.looked_up(axes[:-1], -9, 9)}" if script.chance(0.3) else ""
 
         def tap(offset):
-            place = f"{letter} + {offset}"
+            place = f"{letter} + {offset}{shift}"
             value = self.load(
                 source, [*texts(axes[:-1]), form.format(i=place, n=extent.text)], dtype
             )
@@ -443,6 +456,7 @@ KINDS = {
     Computation.reduction: 8,
     Computation.product: 1.5,
     Computation.triangle: 1.5,
+    Computation.pairwise: 1,
     Computation.siblings: 1,
     Computation.window: 2,
     Computation.scan: 0.7,

@@ -11,6 +11,7 @@ import tilewright as tw
 from tilewright import te
 from tilewright.ir.tensor import IterVar
 from tilewright.schedule.demand import find_demands
+from tilewright.schedule.symmetry import symmetric_axes
 
 FACTORS = {1: 1, 2: 4, 3: 4, 4: 4, 5: 2, 7: 1, 8: 3, 16: 1, 40: 0.3}
 TAILS = {"auto": 8, "guard": 1, "partition": 1, "pad": 1.5, "balance": 1, "shift": 1.5}
@@ -143,9 +144,15 @@ class Scheduler:
         for stage in filter(is_compute, folds):
             if self.chance(0.4):
                 self.try_step(f"s.rectangularize({self.tensor(stage)}, bands={self.chance(0.5)})")
+            for producer in filter(is_compute, [self.s[x] for x in stage.op.input_tensors]):
+                if self.chance(0.15):
+                    self.try_step(f"s.absorb({self.tensor(stage)}, {self.tensor(producer)})")
             demands = find_demands(self.s, [stage])
             if stage in demands and self.arguments.isdisjoint(demands) and self.chance(0.8):
                 self.step(f"s.skip_unread({self.tensor(stage)})")
+            if stage.op.num_outputs == 1 and any(symmetric_axes(stage.op.definition)):
+                first, second = next(symmetric_axes(stage.op.definition))
+                self.try_step(f"s.mirror({self.tensor(stage)}, {first}, {second})", 1, "H")
         for pair in pairwise(folds):
             if pair[0].op is not pair[0].origin_op and not pair[0].op.reduce_axis:
                 continue  # it has just been merged

@@ -223,6 +223,21 @@ def test_siblings_share_one_loop_unless_one_needs_another():
             te.create_schedule([each.op for each in tensors]).merge_reductions(tensors)
 
 
+def test_a_sum_over_a_broadcast_reads_its_operands_itself():
+    a, b = like(A), like(B, "B")
+    gaps = topi.expand_dims(a, 2) - topi.expand_dims(b, 0)
+    s = canonical(distances := topi.sum(gaps * gaps, 1))
+    assert primitives(s) == ["absorb", "absorb"]
+    assert len(s[distances].op.input_tensors) == 2
+    np.testing.assert_array_equal(run(s, [a, b], A, B)[0], ((A[..., None] - B) ** 2).sum(1))
+    assert not primitives(canonical(distances, gaps))
+    k = te.reduce_axis((0, 37))
+    shifted = te.compute(B.shape, lambda i, j: te.sum(gaps[i, k + 1, j], axis=k))
+    for producer, reason in ((gaps, "in range"), (a, "not an elementwise stage")):
+        with pytest.raises(tw.ScheduleError, match=reason):
+            te.create_schedule(shifted.op).absorb(shifted, producer)
+
+
 def test_scatters_to_the_same_places_are_merged():
     places = ints(37, high=5)
     a, where = like(A[0]), like(places, "where")
