@@ -102,7 +102,8 @@ def mirror_symmetric(schedule: Schedule) -> None:
         if not isinstance(op, ComputeOp) or op.reduction is None or not _repays_mirror(op):
             continue
         for first, second in symmetry.symmetric_axes(op.definition):
-            is_wide = int(op.definition.elements[first].extent) >= _NARROWEST_MIRRORED
+            side = op.definition.elements[first].extent
+            is_wide = isinstance(side, Const) and side.value >= _NARROWEST_MIRRORED
             if is_wide and stage not in siblings.scan_states(schedule):
                 schedule.mirror(stage.origin_op.output(0), first, second)
                 break

@@ -128,7 +128,11 @@ class Linearizer:
             is_less = self._middle(first) <= self._middle(last)
             inside = first if is_less == (operator == "min") else last
             if first.scattered or last.scattered:  # where it lies is not known
-                inside = first if first.scattered else last
+                moving = max(first, last, key=lambda x: (bool(x.scales), bool(x.scattered)))
+                inside = moving._replace(
+                    scattered=first.scattered | last.scattered,
+                    looked_up=first.looked_up | last.looked_up,
+                )
         elif operator == "abs":
             inside = _ORIGIN.plus(first, 1 if self._middle(first) >= 0 else -1)
         elif operator in ("select", "if_then_else"):

@@ -11,34 +11,34 @@ from tilewright.ir.statement import Assert, For
 from tilewright.lower.pipeline import finalize
 
 WIDTH = 43
-COLUMNS = np.arange(WIDTH)
+columns = np.arange(WIDTH)
 
 
 def padded(inside, read):
     return te.if_then_else(inside, read, 0.0)
 
 
-def picked(row, inside, columns):
-    return np.where(inside, row[np.clip(columns, 0, WIDTH - 1)], 0)
+def picked(row, inside, places):
+    return np.where(inside, row[np.clip(places, 0, WIDTH - 1)], 0)
 
 
 # Each of an element `a(x)` and an offset: the definition, and the whole row in NumPy.
 BORDERS = {
     "guard": (
         lambda a, x, s: padded(te.all(x - s >= 0, x - s < WIDTH), a(x - s)),
-        lambda a, s: picked(a, (COLUMNS >= s) & (COLUMNS - WIDTH < s), COLUMNS - s),
+        lambda a, s: picked(a, (columns >= s) & (columns - WIDTH < s), columns - s),
     ),
     "other side": (
         lambda a, x, s: te.if_then_else(te.any(x < s, x - WIDTH >= s), 0.0, a(x - s)),
-        lambda a, s: picked(a, (COLUMNS >= s) & (COLUMNS - WIDTH < s), COLUMNS - s),
+        lambda a, s: picked(a, (columns >= s) & (columns - WIDTH < s), columns - s),
     ),
-    "length": (lambda a, x, s: padded(x < s, a(x)), lambda a, s: np.where(COLUMNS < s, a, 0)),
+    "length": (lambda a, x, s: padded(x < s, a(x)), lambda a, s: np.where(columns < s, a, 0)),
     "clamp": (
         lambda a, x, s: a(te.max(te.min(x + s, WIDTH - 1), 0)),
-        lambda a, s: a[np.clip(COLUMNS + s, 0, WIDTH - 1)],
+        lambda a, s: a[np.clip(columns + s, 0, WIDTH - 1)],
     ),
     "wrap": (lambda a, x, s: a((x - s) % WIDTH), lambda a, s: np.roll(a, s % WIDTH)),
-    "reversed wrap": (lambda a, x, s: a((s - x) % WIDTH), lambda a, s: a[(s - COLUMNS) % WIDTH]),
+    "reversed wrap": (lambda a, x, s: a((s - x) % WIDTH), lambda a, s: a[(s - columns) % WIDTH]),
 }
 OFFSETS = [0, 1, -1, 8, -9, 21, WIDTH - 1, WIDTH, -WIDTH, 100, 2**31 - 50, 50 - 2**31]
 
@@ -91,8 +91,8 @@ def test_every_offset_gives_numpys_answer(border, is_summed, dtype):
 @pytest.mark.parametrize("is_summed", [False, True])
 def test_a_wrap_is_read_contiguously_wherever_it_is(width, is_summed):
     s, arguments = rows(lambda a, x, s: a((x - s) % width), width=width, is_summed=is_summed)
-    reads = [x for x in accesses(finalize(tw.lower(s, arguments)["main"], AVX2)) if x.buffer.name == "A"]
-    assert any(map(is_plain, reads))
+    function = finalize(tw.lower(s, arguments)["main"], AVX2)
+    assert any(is_plain(each) for each in accesses(function) if each.buffer.name == "A")
     a = numbers(len(OFFSETS), WIDTH)
     expected = np.stack(list(map(BORDERS["wrap"][1], a, OFFSETS)))
     out = np.empty(expected.shape[is_summed:], "float32")
@@ -107,7 +107,7 @@ def test_a_comparison_still_wraps_in_its_own_dtype(dtype):
     kernel = tw.build(*rows(lambda a, x, s: padded(x.astype(dtype) + s < 20, a(x)), dtype))
     a = numbers(len(offsets), WIDTH)
     kernel(a, offsets, out := np.empty_like(a))
-    np.testing.assert_array_equal(out, a * (COLUMNS.astype(dtype) + offsets[:, None] < 20))
+    np.testing.assert_array_equal(out, a * (columns.astype(dtype) + offsets[:, None] < 20))
 
 
 def test_a_failing_check_names_the_first_bad_index():
@@ -125,4 +125,4 @@ def test_an_offset_that_a_guard_protects_is_not_read_before_it():
     function = finalize(tw.lower(te.create_schedule(out.op), [a, offsets, out])["main"], AVX2)
     x = numbers(4, WIDTH)
     interpret(function, x, np.array([5, 50, -1], "int32"), result := np.empty_like(x))
-    np.testing.assert_array_equal(result, x * (COLUMNS < np.array([[0], [5], [50], [-1]])))
+    np.testing.assert_array_equal(result, x * (columns < np.array([[0], [5], [50], [-1]])))
