@@ -26,6 +26,7 @@ from ..schedule.reassociation import is_plain
 from ..schedule.rewriting import are_same
 from ..schedule.schedule import Schedule
 from ..schedule.stage import Stage
+from .alternatives import choosing_axes
 
 # From this width, a register tile gains more from sharing its loads than it loses at a band's ends.
 _WIDE_BAND = 16
@@ -35,7 +36,6 @@ _MOST_SIBLINGS = 6
 _MOST_EXPANSIONS = 16
 # An extent that changes by this much from one element to the next is that of a block.
 _LEAST_STEP = 16
-
 # An element's operations times the bytes of their lanes, from which half of them cost far more
 # than a transposed copy does.
 _LEAST_MIRRORED_WORK = 2048
@@ -157,6 +157,8 @@ def _broadcast_chain(stage: Stage, readers: Mapping[Stage, set[Stage]]) -> list[
         if not (
             is_private and is_read_once and absorption.is_inside(reads[0], op, source.definition)
         ):
+            break
+        if choosing_axes(source.definition):  # such a stage is never inlined
             break
         chain.append(producer)
         values = absorption.with_values_of(values, producer)
