@@ -29,7 +29,7 @@ _MOST_MEMBERS = 16
 # product of attention leads to the scores. So many are tried, if each loses at most this share.
 _LOOKAHEAD = 5
 _TOLERATED_LOSS = 0.2
-_LEAST_GAIN = 0.01
+_LEAST_GAIN = 0.025
 
 
 class Member(NamedTuple):

@@ -71,6 +71,8 @@ def _ways(frame: Frame, stream: Stream, tile: Tile) -> Iterator[Cost]:
         # The fields of short records share whole vectors, if they are all taken together.
         fields = min(frame.accesses_to(window.tensor, stream) * tile.accesses, size)
         picks = core.record_shuffles * (1 if size <= 2 else 2 if size <= 4 else 3.5)
+        if tile.width > full and size * tile.width / full > machine.registers / 2:
+            picks *= 2  # several vectors of records do not fit in the registers
         if fields == size or not stream.is_write:
             yield Cost(plain * size / fields, max(picks, (size - 1) / fields))
     # Lowering turns a square of stores only if it knows the distance between their rows.

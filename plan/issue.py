@@ -23,6 +23,7 @@ _WINDOW = 120
 _LEARNED_TRIPS = 32
 _MISPREDICTION = 14
 _LOOP_ENTRY = 3
+_ROW_BOUNDS = 10
 _SCALAR_DIVISION = 4
 # Cycles lost in each iteration for a register that is not there.
 _SPILL = 2.5
@@ -194,7 +195,8 @@ class Issue:
         else:
             mix.stores += runs * count
         passes = math.prod(frame.extents[n] / loops.sizes[depth][n] for n in frame.reduce)
-        if self.body.accumulators and (passes > 1 or not self.reduces):
+        is_resumed = passes > 1 or frame.depth() < math.prod(self.body.extents[self.body.spatial :])
+        if self.body.accumulators and (is_resumed or not self.reduces):
             mix.loads += mix.stores - stores
             mix.arithmetic += runs * self.accumulators
         mix.other += runs * self.accumulators
@@ -230,7 +232,7 @@ class Issue:
         return cycles * self.iterations
 
     def _overhead(self) -> float:
-        frame, loops, tile = self.frame, self.loops, self.tile
+        frame, loops = self.frame, self.loops
         cycles = 0.0
         for depth, n in enumerate(loops.dimensions):
             trips = loops.runs[depth + 1] / loops.runs[depth]
@@ -243,20 +245,30 @@ class Issue:
         rows = self._copies(frame.spatial)
         if self.reduces and rows > _ADDRESSED_ROWS:
             cycles += _EXTRA_ROW * (rows - _ADDRESSED_ROWS) * self.iterations
-        if (vector := self.vector) is not None:
-            # Each row has edges: a masked tail, and a slower step at each border.
-            is_symbolic = bool(frame.masks[vector] & ~frame.job.static & frame.job.whole)
-            edges = 0.3 * (is_symbolic or frame.extents[vector] % frame.lanes > 0)
-            edges += vector in frame.reduce and not self.body.is_rectangular
-            edges += 1.5 * any(x.window.bordered & frame.masks[vector] for x in frame.reads)
-            steps = ceiling(frame.extents[vector], tile[vector])
-            # A lone vector leaves the scheduler no second chain to fill its gaps with.
-            is_lone = tile[vector] <= frame.lanes < frame.extents[vector]
-            cycles += is_lone * _LONE_VECTOR * self.body.latency * self.iterations
-            cycles += min(edges, steps) * self.inner.total / self.core.issue_width / steps
+        if self.vector is not None:
+            cycles += self._edges(self.vector)
         if self.vector in frame.reduce:
             cycles += loops.runs[loops.barrier] * 2 * self.body.combine_latency
         return cycles
+
+    def _edges(self, vector: int) -> float:
+        """Each row of vectors has a masked tail, and a slower step at each border."""
+        frame, job, mask = self.frame, self.frame.job, self.frame.masks[vector]
+        extent, width = frame.extents[vector], self.tile[vector]
+        steps = ceiling(extent, width)
+        is_bordered = any(stream.window.bordered & mask for stream in frame.reads)
+        slow_steps = 0.3 * bool(mask & ~job.static & job.whole or extent % frame.lanes)
+        slow_steps += 1.5 * is_bordered + (vector in frame.reduce and not self.body.is_rectangular)
+        cycles = min(slow_steps, steps) * self.inner.total / self.core.issue_width / steps
+        if mask & ~job.whole and not self.body.in_scan:
+            # The ends of a whole row are at known places. Those of a tile's must be worked out.
+            whole = math.prod(self.body.extents[axis] for axis in frame.dimensions[vector])
+            at_borders = is_bordered * min(2 * extent / whole, 1)
+            each = _ROW_BOUNDS * (not frame.static[vector]) + at_borders * self.core.border_cycles
+            cycles += each * self.loops.runs[self.loops.barrier] / steps
+        # A lone vector leaves the scheduler no second chain to fill its gaps with.
+        is_lone = width <= frame.lanes < extent
+        return cycles + is_lone * _LONE_VECTOR * self.body.latency * self.iterations
 
     def terms(self) -> dict[str, float]:
         """Cycles by cause. The innermost loop is bound by one part of the core, which is named."""

@@ -20,6 +20,7 @@ class Core(NamedTuple):
     record_shuffles: float  # to take one field from pairs
     shifts_vectors: bool  # whether one instruction cuts a vector from two
     second_level_bytes: float
+    border_cycles: float  # for a row whose masks are not constants
     # These are filled in from the processor.
     split_access: float = 1  # the accesses that one across two cache lines is worth
     division_cycles: tuple[float, float] = (4, 5)  # for a vector of float32, and of float64
@@ -27,10 +28,10 @@ class Core(NamedTuple):
 
 # By architecture and bytes in a vector.
 _CORES = {
-    ("x86_64", 16): Core(2.5, 2, 1, 4, 1.3, 1, False, 24),
-    ("x86_64", 32): Core(2.5, 2, 1, 4, 1.3, 1.2, False, 28),
-    ("x86_64", 64): Core(2, 2, 1, 3.5, 1.7, 1, True, 40),
-    ("aarch64", 16): Core(2.5, 2, 1, 4, 1.1, 0.7, False, 24),
+    ("x86_64", 16): Core(2.5, 2, 1, 4, 1.3, 1, False, 24, 250),
+    ("x86_64", 32): Core(2.5, 2, 1, 4, 1.3, 1.2, False, 28, 250),
+    ("x86_64", 64): Core(2, 2, 1, 3.5, 1.7, 1, True, 40, 50),
+    ("aarch64", 16): Core(2.5, 2, 1, 4, 1.1, 0.7, False, 24, 250),
 }
 
 

@@ -56,12 +56,10 @@ def restart_cycles(machine: Machine, level: int, footprint: Footprint) -> float:
     """For each byte. A longer run loses more at its start, as the prefetchers speed up, and the
     waits of runs that start together overlap."""
     lines = max(footprint.run / machine.line_bytes, 1)
-    if level < 2:
-        # The nearest prefetcher and address translation follow only so many pages.
-        is_spread = footprint.pitch >= _PAGE_BYTES // 2 and footprint.rows > _FOLLOWED_RUNS
-        ramp: float = _NEW_PAGE if is_spread else 1
-    else:
-        ramp = 1 + _RAMP * min(math.log2(lines), 3)
+    ramp = 1 + _RAMP * min(math.log2(lines), 3) if level > 1 else 1
+    # The prefetchers and address translation follow only so many pages.
+    if footprint.rows > _FOLLOWED_RUNS and footprint.pitch >= _PAGE_BYTES * (level - 0.5):
+        ramp = max(ramp, _NEW_PAGE / level**0.5 / max(lines / 4, 1))
     together = min(footprint.rows * max(_LINES_AHEAD / lines, 1), _MISSES_IN_FLIGHT)
     return machine.memories[level].latency * ramp / (together * lines * machine.line_bytes)
 
@@ -115,11 +113,11 @@ def _reuse(flows: Sequence[Flow], depths: int, memory: Memory, line: int) -> lis
         for flow in flows:
             if depth < len(flow.footprints):
                 size += _occupied(flow.footprints[depth], memory, line)
-        fits = 1 if depth == depths - 1 else min(2 - size / (_FULL * memory.capacity), 1)
+        fits = min(2 - size / (_FULL * memory.capacity), 1)
         shares.append(max(fits - kept, 0))
         if (kept := max(fits, kept)) >= 1:
-            break
-    return shares
+            return shares
+    return [*shares, 1 - kept]  # not even the innermost loop reuses a line
 
 
 def _followed(flow: Flow) -> Footprint:
@@ -156,7 +154,7 @@ def traffic_of(frame: Frame, nest: Nest, loops: Loops) -> Traffic:
         for level, size in enumerate(served, 1):
             if size > 0:
                 cycles = size / memories[level].bytes_per_cycle
-                stalls += size * restart_cycles(machine, level, runs)
+                stalls += size / flow.weight * restart_cycles(machine, level, runs)
                 if flow.is_packed:
                     packing += cycles * (level > 1)
                 else:
