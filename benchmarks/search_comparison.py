@@ -71,16 +71,6 @@ def _gemver(s, B, x, w):
     s[w].vectorize(lane)
 
 
-def _cholesky(s, result):
-    (row,) = result.op.update
-    (P,) = (x for x in row.op.input_tensors if isinstance(x.op, te.ComputeOp))
-    strip, lane = s[P].split(P.op.axis[1], 64)
-    s[P].reorder(strip, P.op.reduce_axis[0], lane)
-    s[P].vectorize(lane)
-    s.cache_write(P, "local", at=strip)
-    s[row].vectorize(row.op.axis[1])
-
-
 def _inverse_3x3(s, result):
     (determinant,) = (x for x in result.op.input_tensors if isinstance(x.op, te.ComputeOp))
     s[determinant].compute_inline()
@@ -99,7 +89,6 @@ BY_HAND = {
     "fdtd2d": _fdtd2d,
     "iir_blur": _iir_blur,
     "gemver": _gemver,
-    "cholesky": _cholesky,
     "inverse_3x3": _inverse_3x3,
 }
 
