@@ -80,8 +80,7 @@ def _permute_span(dtype: DType, target: Target) -> int:
 def _window(dtype: DType, target: Target) -> int:
     """How many elements two registers hold, if their permutes are cheap. Else 0."""
     lanes = target.lanes(dtype)
-    is_regular = dtype.lanes >= 8 and dtype.lanes.bit_count() == 1
-    return 2 * lanes if is_regular and _permute_span(dtype, target) >= lanes else 0
+    return 2 * lanes if dtype.lanes > 4 and _permute_span(dtype, target) >= lanes else 0
 
 
 def _confined(steps: Expr, base: int, count: int) -> Expr:
@@ -248,10 +247,13 @@ class Gatherer:
 
     def from_windows(self, base: str, steps: str, mask: str) -> str:
         """Each register of lanes from a window that starts at its first, if they all lie in it."""
-        builder, dtype, window = self.builder, self.steps_dtype, _window(self.dtype, self.target)
-        places = builder.let(
-            f"freeze {value_type(dtype)} {self._binary('add', dtype, steps, int(base))}"
-        )
+        builder, window = self.builder, _window(self.dtype, self.target)
+        places = self._binary("add", self.steps_dtype, steps, int(base))
+        places = builder.let(f"freeze {value_type(self.steps_dtype)} {places}")
+        # LLVM tests the lanes of part of a register one by one, so the last is repeated.
+        dtype = INT32.with_lanes(1 << (self.lanes - 1).bit_length())
+        picks = [min(lane, self.lanes - 1) for lane in range(dtype.lanes)]
+        places = builder.shuffle("i32", self.lanes, places, "poison", picks)
         starts = []
 
         def within_window(part: str) -> str:
@@ -265,11 +267,12 @@ class Gatherer:
 
         positions = builder.by_parts(dtype, window // 2, within_window, ("i32", places))
         inside = self._binary("icmp ult", dtype, positions, window)
-        bits = builder.let(f"bitcast <{self.lanes} x i1> {inside} to i{self.lanes}")
+        bits = builder.let(f"bitcast <{dtype.lanes} x i1> {inside} to i{dtype.lanes}")
+        positions = builder.shuffle("i32", dtype.lanes, positions, "poison", range(self.lanes))
         return builder.choose(
-            builder.let(f"icmp eq i{self.lanes} {bits}, -1"),
+            builder.let(f"icmp eq i{dtype.lanes} {bits}, -1"),
             lambda: self._looked_up(start_of, window, positions, mask),
-            lambda: self.by_lanes(base, spill(builder, dtype, steps), mask),
+            lambda: self.by_lanes(base, spill(builder, self.steps_dtype, steps), mask),
             value_type(self.dtype),
             LIKELY,
         )

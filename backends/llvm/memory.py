@@ -6,6 +6,7 @@ store writes its active lanes and nothing else. Only element alignment is assume
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -29,6 +30,7 @@ _BYTE = as_dtype("uint8")
 _ZERO = "zeroinitializer"
 # Beyond this stride, shuffling wide accesses costs more than touching the lanes one by one.
 _WIDEST_STRIDE = 4
+_MOST_SHARING = 4
 # LLVM spends a branch on each lane of a masked access that the CPU lacks, and minutes on a
 # thousand of them. More lanes than this go through a loop.
 _MOST_BRANCHES = 16
@@ -109,7 +111,7 @@ class Transfer:
             value = builder.select(mask, self.dtype, self._load_active(), _ZERO)
         elif self.scalar_mask:
             value = builder.choose(self.mask, self._load_active, lambda: _ZERO, self.type)
-        elif self.access.offsets is None or (self._has_masked() and self._is_dense()):
+        elif self.access.offsets is None or self._loads_masked():
             value = self._load_masked()
         else:
             value = builder.choose(self._all(), self._load_active, self._load_masked, self.type)
@@ -152,9 +154,14 @@ class Transfer:
         """Whether a masked store is as quick as a plain one. Under AVX2 it is far slower."""
         return self.target.has_feature("avx512f") and self._has_masked() and self._is_dense()
 
-    def _is_dense(self) -> bool:
+    def _loads_masked(self) -> bool:
+        """Whether one masked load serves the lanes, of which a few may share each element."""
+        most_sharing = min(_MOST_SHARING, max(self.access.lanes - 1, 1))
+        return self._has_masked() and self._is_dense(most_sharing)
+
+    def _is_dense(self, most_sharing: int = 1) -> bool:
         offsets = self.access.offsets
-        if offsets is None or len(set(offsets)) < len(offsets):
+        if offsets is None or max(Counter(offsets).values()) > most_sharing:
             return False
         return max(offsets) - min(offsets) < _WIDEST_STRIDE * len(offsets)
 
@@ -220,7 +227,9 @@ class Transfer:
         wanted = sorted(set(offsets.values()))
         first, span = wanted[0], wanted[-1] - wanted[0] + 1
         width, starts = span, [first]
-        if span > len(wanted):
+        # LLVM would put together a span of awkward length from scalars, only to shuffle it.
+        is_awkward = span.bit_count() > 1 and 4 < span < len(offsets)
+        if span > len(wanted) or is_awkward:
             # Whole vectors, of which the last steps back so as to end at the last element.
             width = min(1 << (span.bit_length() - 1), self.target.lanes(self.dtype))
             starts = []
@@ -282,13 +291,13 @@ class Transfer:
         lanes = {offset: lane for lane, offset in enumerate(self.access.offsets)}
         first, span = min(lanes), max(lanes) - min(lanes) + 1
         span += -span % min(1 << (span - 1).bit_length(), self.target.lanes(self.dtype))
-        return first, [lanes.get(first + place, len(lanes)) for place in range(span)]
+        return first, [lanes.get(first + place, self.access.lanes) for place in range(span)]
 
     def _masked_name(self, kind: str, lanes: int) -> str:
         return f"llvm.masked.{kind}.v{lanes}{suffix(self.dtype.scalar)}.p0"
 
     def _load_masked(self) -> str:
-        if self._has_masked() and self._is_dense():
+        if self._loads_masked():
             return self._load_spread(self.mask)
         return self._gather(self.mask)
 
@@ -296,6 +305,17 @@ class Transfer:
         builder, lanes = self.builder, self.access.lanes
         first, owners = self._spread()
         width, wanted = len(owners), builder.shuffle("i1", lanes, mask, _ZERO, owners)
+        offsets = self.access.offsets or ()
+        # An element is read if any of its lanes is active.
+        others = [lane for lane, offset in enumerate(offsets) if owners[offset - first] != lane]
+        is_shared = bool(others)
+        while others:
+            some = {offsets[lane] - first: lane for lane in others}
+            more = builder.shuffle(
+                "i1", lanes, mask, _ZERO, [some.get(x, lanes) for x in range(width)]
+            )
+            wanted = builder.let(f"or {vector_type('i1', width)} {wanted}, {more}")
+            others = [lane for lane in others if some[offsets[lane] - first] != lane]
         if mask == self.mask and not self.target.has_feature("avx512f"):
             wanted = self._opaque(wanted, width)
         wide = builder.call(
@@ -308,8 +328,8 @@ class Transfer:
         # LLVM 22 merges a masked load into a later select with the same mask, at the place of the
         # select, even if the memory has been written or released in between.
         wide = builder.let(f"freeze {vector_type(self.element, width)} {wide}")
-        picks = [offset - first for offset in self.access.offsets or ()]
-        return builder.shuffle(self.element, width, wide, "poison", picks)
+        value = builder.shuffle(self.element, width, wide, "poison", [x - first for x in offsets])
+        return builder.select(mask, self.dtype, value, _ZERO) if is_shared else value
 
     def _opaque(self, mask: str, lanes: int) -> str:
         """A mask that is known only at run time, behind a fence that LLVM cannot see through.
