@@ -17,7 +17,7 @@ from ..ir.expr import TRUE, Expr, TensorLoad, operator_of
 from ..ir.operation import ComputeOp
 from ..ir.semantics import APPROXIMATE
 from ..ir.tensor import IterVar, Tensor
-from ..ir.traverse import post_order, substitute_all
+from ..ir.traverse import memory_nodes, post_order, substitute_all
 from ..schedule.packing import accesses
 from ..schedule.reassociation import is_plain
 from ..schedule.tensor_cores import factors_of
@@ -49,7 +49,7 @@ class Window(NamedTuple):
     indices: tuple[Index, ...]
     strides: tuple[float | None, ...]  # in elements, for each axis; None if irregular
     axes: Axes
-    bordered: Axes
+    is_bordered: bool
     accesses: int
     operand: int
     is_late: bool
@@ -77,6 +77,7 @@ class Body:
     static: Axes
     ordered: Axes  # spatial axes whose iterations may meet in an element, as in a scatter
     choosing: Axes  # see alternatives.py
+    bordered: Axes  # those with a border: a clamped or mirrored index, or a test of the position
     joined: Axes  # those that every access walks as a continuation of the axis before them
     # For an axis that bounds another, how many neighbours share their bounds; else 0.
     widest: tuple[int, ...]
@@ -171,7 +172,7 @@ def _window(view: View, group: Sequence[Access], **fields: Any) -> Window:
         indices=tuple(index_of(each, extent) for each, extent in zip(lines, shape, strict=True)),
         strides=tuple(_stride(first, axis, place, shape) for place, axis in enumerate(axes)),
         axes=_mask(axes, lambda axis: axis in first.strides or axis in first.bordered),
-        bordered=_mask(axes, lambda axis: any(axis in each.bordered for each in group)),
+        is_bordered=any(each.bordered for each in group),
         **fields,
     )
 
@@ -276,6 +277,14 @@ class _Describer:
         is_plain = pair is not None and all(isinstance(x, TensorLoad) for x in pair)
         return str(pair[0].dtype) if pair and is_plain else None
 
+    def bordered(self) -> Axes:
+        view = self.view
+        axes = _mask(view.axes, lambda axis: any(axis in x.bordered for x in self.accesses))
+        for node in memory_nodes(view.definition.values):
+            if operator_of(node) == "if_then_else" and not node.operands[0].reads_memory:
+                axes |= view.linearizer.axes_of(node.operands[0])
+        return axes
+
     def joined(self) -> Axes:
         view, joined = self.view, 0
         tested = set() if self.epilogue is None else self._tested_by_epilogue(self.epilogue)
@@ -331,6 +340,7 @@ def _node(context: Context, view: View, epilogue: View | None) -> Node:
         static=_mask(axes, view.static.__contains__),
         ordered=_mask(view.spatial, lambda axis: axis.iter_type != IterVar.DataPar),
         choosing=_mask(axes, view.choosing.__contains__),
+        bordered=describer.bordered(),
         joined=describer.joined(),
         widest=tuple(_widest(view, axis) for axis in axes),
         works=tuple(works),

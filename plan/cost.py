@@ -81,7 +81,7 @@ def _code_size(frame: Frame, nest: Nest, instructions: float, cycles: float) -> 
     """Each border and each ragged end has its own copy of the loop's body."""
     job, copies = frame.job, 1.0
     for n, mask in enumerate(frame.masks):
-        if any(stream.window.bordered & mask for stream in frame.reads):
+        if job.body.bordered & mask:
             copies += 2 if n == nest.vector else 1
         elif frame.extents[n] % nest.tiles.steps[n] or not frame.static[n]:
             copies += 0.5 * (nest.tiles.steps[n] > 1)

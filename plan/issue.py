@@ -256,7 +256,7 @@ class Issue:
         frame, job, mask = self.frame, self.frame.job, self.frame.masks[vector]
         extent, width = frame.extents[vector], self.tile[vector]
         steps = ceiling(extent, width)
-        is_bordered = any(stream.window.bordered & mask for stream in frame.reads)
+        is_bordered = bool(self.body.bordered & mask)
         slow_steps = 0.3 * bool(mask & ~job.static & job.whole or extent % frame.lanes)
         slow_steps += 1.5 * is_bordered + (vector in frame.reduce and not self.body.is_rectangular)
         cycles = min(slow_steps, steps) * self.inner.total / self.core.issue_width / steps

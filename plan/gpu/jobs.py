@@ -117,7 +117,7 @@ def _shared_rows(kernel: Kernel) -> tuple[int, ...] | None:
         if body.in_scan or (reduce_axes(body) and not may_share_terms(body)):
             return None
         # A reach holds in the interior alone.
-        if any(x.bordered for x in body.reads if member.tensors[x.tensor] in made):
+        if any(x.is_bordered for x in body.reads if member.tensors[x.tensor] in made):
             return None
     rows = tuple(kernel.tiled)
     wanted = {Reach(axis, 1, 0, 0) for axis in rows}
