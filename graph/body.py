@@ -136,7 +136,7 @@ def _packable(context: Context, view: View) -> dict[tuple[Tensor, int], TensorLo
     if not isinstance(op, ComputeOp) or not view.is_rectangular or view.splits:
         return {}
     direct = loads_of(op.definition.values)
-    if len(direct) > _MOST_OPERANDS:
+    if len(direct) > _MOST_OPERANDS or view.stage in context.in_blocks:
         return {}
     in_indices = {id(x) for load in direct for x in loads_of(load.operands)}
     found = {}
@@ -212,12 +212,18 @@ class _Describer:
             own = [id(node) for node in nodes if isinstance(node, TensorLoad)]
             if own and all(loads.count(each) == 1 for each in own):
                 self.owners |= dict.fromkeys(map(id, nodes), len(self.operands))
-                self.operands[key] = Operand(
-                    self.view.linearizer.axes_of(load),
-                    load.tensor.dtype.itemsize,
-                    is_constant := load.tensor.op in self.context.constants,
-                    is_constant and self.context.has_many_constants,
-                )
+                self.operands[key] = self._operand(load)
+
+    def _operand(self, load: TensorLoad) -> Operand:
+        context, axes = self.context, self.view.linearizer.axes_of(load)
+        is_constant = load.tensor.op in context.constants
+        is_cold = is_constant and context.has_many_constants
+        if not is_constant and context.is_invariant(load, self.view.stage):
+            is_constant = self.view.is_contraction
+            is_cold = (
+                is_constant and context.sizes.bytes(load.tensor) > context.target.cache_bytes[1]
+            )
+        return Operand(axes, load.tensor.dtype.itemsize, is_constant, is_cold)
 
     def reads(self) -> list[Window]:
         view = self.view

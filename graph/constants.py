@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from ..ir.operation import ComputeOp, Operation
+from ..ir.operation import ComputeOp, IterateOp, Operation
 from ..ir.tensor import Tensor
 from ..schedule.relations import Split
 from ..schedule.schedule import Schedule
@@ -14,9 +14,11 @@ def constant_operations(schedule: Schedule, constants: Collection[Tensor]) -> se
     """The given placeholders and the stages that read nothing else, unless a size is symbolic."""
     tensors = (each for each in constants if isinstance(each, Tensor))
     known = {tensor.op for tensor in tensors if not any(x.variables for x in tensor.shape)}
+    loops = (stage.op for stage in schedule.stages if isinstance(stage.op, IterateOp))
+    updates = {update.op for loop in loops for update in loop.update}
     for stage in schedule.stages if known else ():
-        inputs = stage.op.input_tensors
-        if isinstance(stage.op, ComputeOp) and not stage.is_output and inputs:
+        inputs, is_result = stage.op.input_tensors, stage.is_output or stage.origin_op in updates
+        if isinstance(stage.op, ComputeOp) and not is_result and inputs:
             definition = stage.op.definition
             axes = {each.var for each in definition.domain}
             splits = (each for each in stage.relations if isinstance(each, Split))

@@ -9,9 +9,11 @@ from collections.abc import Sequence
 from ..ir.arith.affine import affine
 from ..ir.arith.analyzer import Analyzer
 from ..ir.definition import Definition
-from ..ir.expr import Const, Expr, TensorLoad, operator_of
-from ..ir.operation import ComputeOp, Operation, PlaceholderOp, ScatterOp
+from ..ir.expr import Const, Expr, TensorLoad, Var, operator_of
+from ..ir.indexing import to_index
+from ..ir.operation import ComputeOp, IterateOp, Operation, PlaceholderOp, ScatterOp
 from ..ir.traverse import post_order, substitute_all
+from ..schedule.independence import carried
 from ..schedule.inlining import inlinable_stages
 from ..schedule.stage import Stage
 from .alternatives import choosing_axes
@@ -53,10 +55,22 @@ def inline_stages(context: Context) -> None:
         reads[load.tensor.op][id(host), *map(id, indices)] = (host, indices)
 
     for stage in reversed(schedule.stages):
+        if isinstance(stage.op, IterateOp) and stage.loops.blocks:
+            # Each block can work out its own first state.
+            points[stage] = math.prod(
+                map(sizes.estimate, map(to_index, stage.op.output(0).shape))
+            ) * context.repeats(stage)
+            for init in (stage.op.init[place] for place in carried(stage.op)):
+                indices = [Var("position") for _ in init.shape]
+                note(stage, TensorLoad(init, indices), indices)
+                if _serves_only(schedule[init], stage):
+                    candidates.add(schedule[init])
         if not isinstance(op := stage.op, ComputeOp | ScatterOp):
             continue
         definition, uses = op.definition, list(reads[stage.origin_op].values())
-        points[stage] = math.prod(sizes.extents(definition).values())
+        points[stage] = math.prod(sizes.extents(definition, False).values()) * context.repeats(
+            stage
+        )
         nodes, loads = len(post_order(definition.values)), loads_of(definition.expressions())
         fits = len(uses) <= _MOST_DISTINCT_READS and all(
             weight[host] + nodes * len(uses) <= _LARGEST_EXPRESSION for host, _ in uses
@@ -85,6 +99,15 @@ def inline_stages(context: Context) -> None:
         else:
             for load in loads:
                 note(stage, load, load.operands)
+
+
+def _serves_only(init: Stage, loop: Stage) -> bool:
+    """Whether it is elementwise, and no other stage needs it in memory."""
+    readers = (each for each in init.schedule.readers_of(init) if each is not loop)
+    is_elementwise = isinstance(init.op, ComputeOp) and init.op.reduction is None
+    return (
+        is_elementwise and not init.is_output and all(isinstance(x.op, ComputeOp) for x in readers)
+    )
 
 
 def _sharing(context: Context, host: Stage, indices: Sequence[Expr]) -> int:

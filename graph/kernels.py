@@ -191,6 +191,7 @@ class _Cutter:
             and len(group.kernel.members) + len(unit.nodes) <= _MOST_MEMBERS
             and not any(x.is_output or x.origin_op in context.constants for x in stages)
             and context.stored.isdisjoint(stages)
+            and context.loops_around(unit.stage) == context.loops_around(group.units[0].stage)
             and not any(_stands_alone(node) or node.view.splits for node in unit.nodes)
         )
 

@@ -110,7 +110,7 @@ def _options(context: Context, view: View, readers: Sequence[View]) -> list[Iter
         or any(x.in_scan or x.is_scatter for x in (view, *readers))
     ):
         return []
-    if stage.origin_op in context.constants:
+    if stage.origin_op in context.constants or stage in context.in_blocks:
         return []
     axes = [axis for axis in reversed(view.spatial) if view.extents[axis] > 1]
     others = [axis for axis in axes[1:] if lane_use(view.extents[axis], lanes) >= 0.75]

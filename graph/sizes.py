@@ -45,7 +45,18 @@ class Sizes:
     def __init__(self) -> None:
         self.values: dict[Var, Expr] = {}
         self._shapes: dict[Tensor, list[int]] = {}
+        self.limits: dict[IterVar, int] = {}
         self.orders: dict[Operation, Sequence[int]] = {}
+
+    def assume(self, var: Var, value: int) -> None:
+        self.values[var] = index_constant(value)
+
+    def limit(self, tensor: Tensor, place: int, axis: IterVar | None, size: int) -> None:
+        """Count only a block of so many elements along a dimension, which `axis` computes."""
+        shape = self._shapes[tensor] = self.shape(tensor)
+        shape[place] = size
+        if axis is not None:
+            self.limits[axis] = size
 
     def stored(self, tensor: Tensor, items: Sequence[Item]) -> list[Item]:
         """One item for each dimension, put in order from the outermost to the innermost."""
@@ -56,8 +67,7 @@ class Sizes:
             return expr
         for var in sizes:
             if var not in self.values and var.dtype is INDEX:
-                assumed = _ASSUMED_SIZES[len(self.values) % len(_ASSUMED_SIZES)]
-                self.values[var] = index_constant(assumed)
+                self.assume(var, _ASSUMED_SIZES[len(self.values) % len(_ASSUMED_SIZES)])
         return substitute(expr, {var: self.values[var] for var in sizes if var in self.values})
 
     def estimate(self, extent: Expr) -> int:
@@ -69,12 +79,15 @@ class Sizes:
         """Whether the assumed sizes leave nothing of it, as of the whole blocks of a long sum."""
         return bool(extent.variables) and Analyzer().simplify(self.concrete(extent)) is ZERO
 
-    def extents(self, definition: Definition) -> dict[IterVar, int]:
+    def extents(self, definition: Definition, of_block: bool = True) -> dict[IterVar, int]:
         """An extent that depends on other axes counts as the largest that it can be."""
         found: dict[IterVar, int] = {}
         axes, analyzer = {each.var for each in definition.domain}, Analyzer()
         for each in definition.domain:
-            if each.extent.reads_memory:
+            largest: int | None
+            if of_block and each.axis in self.limits:
+                largest = self.limits[each.axis]
+            elif each.extent.reads_memory:
                 largest = None
             elif each.extent.variables.isdisjoint(axes):
                 largest = self.estimate(each.extent)

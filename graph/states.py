@@ -1,4 +1,4 @@
-"""Letting a scan's step overwrite its state, which halves what the step moves through memory.
+"""Letting the step of a scan or a loop overwrite its state, which halves the memory it moves.
 
 An update that reads only its own element of the previous row is stored in that element's place.
 If its other reads of the state are of a single row or column, as in an elimination, those are
@@ -7,7 +7,9 @@ copied out before the step.
 
 from __future__ import annotations
 
-from ..ir.operation import ComputeOp, ScanOp
+import math
+
+from ..ir.operation import ComputeOp, IterateOp, ScanOp
 from ..ir.tensor import Tensor
 from ..schedule.packing import accesses
 from ..schedule.scans import live_rows
@@ -18,24 +20,33 @@ from .views import loads_of
 
 def update_states_in_place(context: Context) -> None:
     schedule = context.schedule
-    for op in [stage.op for stage in schedule.stages if isinstance(stage.op, ScanOp)]:
-        if len(op.update) == 1 and len(op.cell) == 1 and live_rows(schedule, op) == 2:
-            _copy_slices(context, schedule[op.update[0]], op.state_placeholder[0])
+    for stage in list(schedule.stages):
+        if isinstance(op := stage.op, ScanOp):
+            if len(op.update) == 1 and len(op.cell) == 1 and live_rows(schedule, op) == 2:
+                _copy_slices(context, schedule[op.update[0]], op.state_placeholder[0], 1)
+        elif isinstance(op, IterateOp) and stage not in context.in_blocks:
+            for state, update in zip(op.state_placeholder, op.update, strict=True):
+                readers = schedule.readers_of(schedule[state])
+                # A row that was copied out must not be inlined again.
+                context.stored.update(x for x in readers if 0 < x.op.output(0).ndim < state.ndim)
+                if isinstance(schedule[update].op, ComputeOp):
+                    _copy_slices(context, schedule[update], state, 0)
 
 
-def _copy_slices(context: Context, stage: Stage, state: Tensor) -> None:
+def _copy_slices(context: Context, stage: Stage, state: Tensor, first: int) -> None:
+    """The dimensions before `first` are time."""
     op = stage.op
     assert isinstance(op, ComputeOp)
     definition = op.definition
     loads = [load for load in loads_of(definition.values) if load.tensor is state]
     if definition.reducer is not None or len(accesses(op, state)) != len(loads):
         return
-    row = context.sizes.bytes(state) // context.sizes.shape(state)[0]
-    own = [each.var for each in definition.elements[1:]]
+    row = context.sizes.bytes(state) // math.prod(context.sizes.shape(state)[:first])
+    own = [each.var for each in definition.elements[first:]]
     others = [
         place
         for place, load in enumerate(loads)
-        if any(index is not var for index, var in zip(load.operands[1:], own, strict=True))
+        if any(index is not var for index, var in zip(load.operands[first:], own, strict=True))
     ]
     are_slices = all(
         not loads[place].variables.issuperset(own)

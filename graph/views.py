@@ -91,6 +91,7 @@ class View:
         if set(self.reduce) <= set(stage.leaf_iter_vars):  # rfactor keeps the loops' own order
             self.reduce.sort(key=stage.leaf_iter_vars.index)
         self.static = {x.axis for x in definition.domain if isinstance(x.extent, Const)}
+        self.static.update(axis for axis in axes if axis in sizes.limits)
 
     @cached_property
     def axes(self) -> list[IterVar]:

@@ -10,7 +10,7 @@ from .buffer import Buffer
 from .definition import Definition, define
 from .dtype import DType
 from .errors import ExpressionError, user_location
-from .expr import TRUE, Expr, Reduce, TensorLoad
+from .expr import TRUE, Expr, Reduce, TensorLoad, Var
 from .statement import Statement
 from .tensor import IterVar, Reducer, Tensor
 from .traverse import memory_nodes
@@ -78,7 +78,7 @@ def _bounds(axes: Iterable[IterVar]) -> list[Expr]:
 
 
 class PlaceholderOp(Operation):
-    """An input, or the state of a scan."""
+    """An input, or the state of a scan or a loop."""
 
     incidental = ("dtype", "shape")  # those of the output
 
@@ -248,6 +248,49 @@ class ScanOp(Operation):
                 inside.add(op)
                 cell.append(op)
         return tuple(cell)
+
+
+class IterateOp(Operation):
+    """A state that starts as `init` and is replaced by `update`, `count` times at most.
+
+    The updates read the state through its placeholders, and the number of the step through
+    `counter`. All that depends on either runs at each step: see loops.py. The outputs are the last
+    state. The updates are distinct, and each is a state's placeholder or is read only in the step.
+
+    `stop` is the place of a state of rank 0 that ends the loop once it is true. `frozen` is that of
+    a mask whose true elements are those that no later step changes; `stop` is then all of it.
+    """
+
+    counter: Var
+    count: Expr
+    init: list[Tensor]
+    update: list[Tensor]
+    state_placeholder: list[Tensor]
+    stop: int | None
+    frozen: int | None
+
+    def __init__(
+        self,
+        name: str,
+        counter: Var,
+        count: Expr,
+        init: Sequence[Tensor],
+        update: Sequence[Tensor],
+        state_placeholder: Sequence[Tensor],
+        stop: int | None = None,
+        frozen: int | None = None,
+    ):
+        super().__init__(name, [(each.shape, each.dtype) for each in state_placeholder])
+        self.counter = counter
+        self.count = count
+        self.init = list(init)
+        self.update = list(update)
+        self.state_placeholder = list(state_placeholder)
+        self.stop = stop
+        self.frozen = frozen
+
+    def _find_inputs(self) -> Iterable[Tensor]:
+        return [*self.init, *self.state_placeholder, *self.update]
 
 
 class ExternOp(Operation):

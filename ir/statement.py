@@ -19,6 +19,8 @@ from .hooks import printing
 from .traverse import memory_nodes
 
 MAXIMUM_DEPTH = 64
+# The name of a call on two addresses: whether they are equal.
+IS_SAME_ARRAY = "tilewright.is_same_array"
 
 # The GPU's own indices. A loop of such a kind starts at zero, and each iteration is a block or a
 # thread. No pass may change its bounds or move a statement out of it.

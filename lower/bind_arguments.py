@@ -6,7 +6,7 @@ body starts by binding every other variable that it uses.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -40,6 +40,16 @@ def free_variables(function: Function) -> set[Var]:
         elif isinstance(statement, Block):
             buffers += statement.buffers
     return used.union(*map(layout_variables, buffers)) - bound
+
+
+def internal_function(
+    name: str, buffers: Sequence[Buffer], body: Statement, outputs: Iterable[Buffer]
+) -> Function:
+    """A function of the buffers, and then of the variables that they and the body use."""
+    function = Function(name, tuple(buffers), body, frozenset(outputs), is_internal=True)
+    free = free_variables(function)
+    free |= {var.index for var in free if var.dtype.is_integer or var.dtype.is_bool}
+    return replace(function, parameters=(*buffers, *sorted(free, key=lambda var: var.serial)))
 
 
 def _dimensions(function: Function) -> list[_Dimension]:

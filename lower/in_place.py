@@ -6,16 +6,21 @@ of the input is read after that element of the output has been written.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from ..ir.arith.affine import affine, constant_difference
 from ..ir.arith.injectivity import determined_variables
 from ..ir.buffer import Buffer
-from ..ir.expr import Address, Expr, Load
+from ..ir.dtype import BOOL
+from ..ir.expr import FALSE, ZERO, Address, Call, Expr, Load, Var
 from ..ir.statement import (
+    IS_SAME_ARRAY,
+    NOTHING,
     Block,
+    For,
     Function,
+    If,
     Invoke,
     Statement,
     Store,
@@ -123,19 +128,38 @@ def find_in_place(function: Function) -> frozenset[tuple[int, int]]:
     return frozenset(pairs)
 
 
-def with_in_place(function: Function) -> Function:
-    """`function` with its pairs. A call that passes both of a pair gets a copy of the function
-    that it calls, so the other calls still know that their buffers do not overlap."""
-    pairs = find_in_place(function)
+def _is_copy(statement: Statement, pairs: Collection[tuple[Buffer | Var, Buffer | Var]]) -> Expr:
+    """If it only copies an input to the output that may be the same array: whether it is."""
+    stores = [x for x in walk(statement) if not isinstance(x, For | If) and x is not NOTHING]
+    if len(stores) != 1 or not isinstance(store := stores[0], Store):
+        return FALSE
+    if not isinstance(load := store.value, Load) or (load.buffer, store.buffer) not in pairs:
+        return FALSE
+    addresses = [Address(each.buffer, ZERO) for each in (load, store)]
+    is_same = Call(BOOL, IS_SAME_ARRAY, addresses, "pure_extern")
+    return is_same if _same(load.indices, store.indices) else FALSE
+
+
+def _with_pairs(function: Function, pairs: frozenset[tuple[int, int]], skips: bool) -> Function:
     aliased = {(function.parameters[x], function.parameters[y]) for x, y in pairs}
 
     def visit(statement: Statement) -> Statement:
+        if isinstance(statement, Block):
+            return map_children(statement, visit)
         if not isinstance(statement, Invoke):
-            return map_children(statement, visit) if isinstance(statement, Block) else statement
+            is_needless = _is_copy(statement, aliased) if skips else FALSE
+            return statement if is_needless is FALSE else If(~is_needless, statement)
         passed = statement.buffers().items()
         own = frozenset((i, j) for i, x in passed for j, y in passed if (x, y) in aliased)
-        if not own:
-            return statement
-        return Invoke(replace(statement.function, in_place=own), statement.arguments)
+        return Invoke(_with_pairs(statement.function, own, skips), statement.arguments)
 
     return replace(function, in_place=pairs, body=visit(function.body)) if pairs else function
+
+
+def with_in_place(function: Function, skips_copies: bool = True) -> Function:
+    """`function` with its pairs. It skips the copy from one to the other if they are one array.
+
+    A call that passes both of a pair gets a copy of the function that it calls, so the other
+    calls still know that their buffers do not overlap.
+    """
+    return _with_pairs(function, find_in_place(function), skips_copies)

@@ -15,12 +15,23 @@ from ..ir.buffer import Buffer
 from ..ir.errors import Error
 from ..ir.expr import ZERO, Address, Call, Checked, Var
 from ..ir.indexing import to_index
-from ..ir.statement import NOTHING, Assert, Function, Invoke, all_expressions, block, walk
+from ..ir.loops import step_requirements
+from ..ir.operation import IterateOp
+from ..ir.statement import (
+    NOTHING,
+    Assert,
+    Function,
+    Invoke,
+    all_expressions,
+    block,
+    called_functions,
+    walk,
+)
 from ..ir.tensor import Tensor
 from ..ir.traverse import memory_nodes
 from ..schedule.frozen import FrozenSchedule
 from ..schedule.layout import Layout
-from .bind_arguments import free_variables
+from .bind_arguments import internal_function
 from .kernel_keys import kernel_key
 from .lower_stages import Loops, StageLowering, with_sizes_as_indices
 from .split_schedule import KernelStages
@@ -42,6 +53,8 @@ class _Lowered:
 
 
 def _is_anonymous(function: Function) -> bool:
+    if not all(map(_is_anonymous, called_functions(function.body))):
+        return False
     return not any(isinstance(each, Assert) for each in walk(function.body)) and not any(
         isinstance(node, Checked) or (isinstance(node, Call) and node.kind == "packed")
         for node in memory_nodes(all_expressions(function.body))
@@ -87,6 +100,11 @@ class _Program:
             list(map(stored, kernel.inputs)),
             list(map(stored, kernel.outputs)),
             [(needed.get(op), op in clipped) for op in ops],
+            [
+                step_requirements(x.origin_op)
+                for x in kernel.stages
+                if isinstance(x.origin_op, IterateOp)
+            ],
         ]
         return kernel_key(kernel.stages, extra, self.shared, self.lowering.stretched)
 
@@ -96,17 +114,12 @@ class _Program:
         loops = self.lowering.loops(placed, storages, kernel.outputs, self.sizes)
         self.entry_checks += loops.entry_checks
         self.faults += loops.faults
-        function = Function(
+        function = internal_function(
             (kernel.outputs[-1].op if kernel.outputs else kernel.stages[-1].op).name,
-            tuple(storage.buffer for storage in storages.values()),
+            [storage.buffer for storage in storages.values()],
             with_sizes_as_indices(loops.body, self.scalars),
-            frozenset(storages[tensor].buffer for tensor in kernel.outputs),
-            is_internal=True,
+            (storages[tensor].buffer for tensor in kernel.outputs),
         )
-        free = free_variables(function)
-        free |= {var.index for var in free if var.dtype.is_integer or var.dtype.is_bool}
-        scalars = sorted(free, key=lambda var: var.serial)
-        function = replace(function, parameters=(*function.parameters, *scalars))
         return _Lowered(function, _is_anonymous(function), set(range(len(storages))))
 
     def calls(self, kernels: Sequence[KernelStages], keys: Sequence[Hashable]) -> Loops:

@@ -25,6 +25,7 @@ from .lower_kernels import lower_kernels
 from .lower_stages import Probes, StageLowering, with_sizes_as_indices
 from .split_schedule import split_schedule, stages_of_part
 from .stages.graph import Graph, scan_steps
+from .stages.nesting import Nesting
 from .stages.spans import whole_span
 from .stages.storage import Storage
 
@@ -66,13 +67,14 @@ def lower_schedule(
     stages = stages_of_part(schedule, wanted, None if supplied is None else ready)
     bound_threads = _bound_threads(schedule)
     is_for_gpu = target.is_gpu or bool(bound_threads)
-    lowering = StageLowering(target, is_for_gpu, scan_steps(schedule), set(stretched), check_bounds)
+    nesting, steps = Nesting(schedule), scan_steps(schedule)
+    lowering = StageLowering(target, is_for_gpu, nesting, steps, set(stretched), check_bounds)
     storages = {tensor: _argument_storage(schedule, tensor) for tensor in tensors}
 
     loops = None
     if in_kernels and len(stages) > 1:
         inputs = storages.keys() - set(outputs)
-        if kernels := split_schedule(schedule, stages, wanted, inputs):
+        if kernels := split_schedule(nesting, stages, wanted, inputs):
             loops = lower_kernels(kernels, schedule, lowering, storages, scalars, _sizes(storages))
     if loops is None:
         placed = lowering.place(stages, set(tensors), wanted)

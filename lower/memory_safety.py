@@ -59,12 +59,12 @@ class _Access(NamedTuple):
 
 
 class _Checker:
-    def __init__(self, op: Operation, check_bounds: bool):
+    def __init__(self, op: Operation, check_bounds: bool, known: Expr):
         self.op = op
         # An array cannot have a negative extent, but a computed tensor can: it is then empty.
         self.outer = outermost_scope(
             tensor.shape for tensor in op.input_tensors if isinstance(tensor.op, PlaceholderOp)
-        )
+        ).where(known)
         self.check_bounds = check_bounds
         self.assertions: dict[int, Assert] = {}
         self.place = "" if op.location is None else f"\n  at {_literal(op.location)}"
@@ -233,13 +233,14 @@ def _lane(vector: Expr, lane: int) -> Expr:
 
 
 def check_reads(
-    op: Operation, definition: Definition, check_bounds: bool = True
+    op: Operation, definition: Definition, check_bounds: bool = True, known: Expr = TRUE
 ) -> tuple[Definition, list[Assert]]:
     """The definition with its doubtful indices checked, and what to assert at entry.
 
     Without `check_bounds`, the checks on each element are left out and the rest stays.
+    `known` holds of the counters of the loops around it.
     """
-    checker = _Checker(op, check_bounds)
+    checker = _Checker(op, check_bounds, known)
 
     def guard(node: Expr, operands: list[Expr], scopes: Sequence[Scope]) -> Sequence[Expr]:
         if not isinstance(node, TensorLoad):
@@ -259,10 +260,10 @@ def check_reads(
 
 
 def check_statement(
-    op: ExternOp, body: Statement, check_bounds: bool = True
+    op: ExternOp, body: Statement, check_bounds: bool = True, known: Expr = TRUE
 ) -> tuple[Statement, list[Assert]]:
     """The same for the loads and stores of an extern's normalized body. Calls are trusted."""
-    checker = _Checker(op, check_bounds)
+    checker = _Checker(op, check_bounds, known)
 
     def guard(node: Expr, operands: list[Expr], scopes: Sequence[Scope]) -> Sequence[Expr]:
         if not isinstance(node, Load):

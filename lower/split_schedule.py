@@ -9,9 +9,18 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ..ir.operation import ComputeOp, Operation, PlaceholderOp, ScanOp, ScatterOp, topological_order
+from ..ir.operation import (
+    ComputeOp,
+    IterateOp,
+    Operation,
+    PlaceholderOp,
+    ScanOp,
+    ScatterOp,
+    topological_order,
+)
 from ..ir.tensor import Tensor
 from ..schedule.frozen import FrozenSchedule, FrozenStage
+from .stages.nesting import Nesting
 
 
 @dataclass(eq=False)
@@ -20,10 +29,6 @@ class KernelStages:
     stages: list[FrozenStage] = field(default_factory=list)
     inputs: list[Tensor] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)
-
-
-def _producers(stage: FrozenStage, schedule: FrozenSchedule) -> list[FrozenStage]:
-    return [schedule.stage_map[tensor.op] for tensor in stage.op.input_tensors]
 
 
 def _reached(
@@ -89,20 +94,21 @@ def _is_stored_whole(stage: FrozenStage) -> bool:
 class _Splitter:
     def __init__(
         self,
-        schedule: FrozenSchedule,
+        nesting: Nesting,
         stages: Sequence[FrozenStage],
         wanted: Collection[Tensor],
         inputs: Collection[Tensor],
     ):
+        schedule, self.nesting = nesting.schedule, nesting
         self.schedule, self.stages, self.wanted, self.inputs = schedule, stages, wanted, inputs
         self.live = _needed(schedule, wanted, inputs)
         opaque = [x for x in self.live if not isinstance(x.op, ComputeOp | ScatterOp)]
-        scans = {x.op: x for x in opaque if isinstance(x.op, ScanOp)}
+        scans = {x.op: x for x in opaque if isinstance(x.op, ScanOp | IterateOp)}
         self.states = {state: scans[op] for op in scans for state in op.state_placeholder}
         # These are computed straight into a scan's storage, or one row at a time.
         self.in_scans = {schedule.stage_map[x.op] for op in scans for x in op.input_tensors}
-        in_memory = {producer for stage in opaque for producer in _producers(stage, schedule)}
-        self.inlined = {x for x in self.live if x.storage.inlined and x not in in_memory}
+        in_memory = nesting.stored | {x.op for op in scans for x in op.update}
+        self.inlined = {x for x in self.live if x.storage.inlined and x.origin_op not in in_memory}
         # Union-find over the stages that have loops. An inlined argument has some, to fill it.
         self.leaders = {
             stage: stage
@@ -138,12 +144,12 @@ class _Splitter:
     def _join_what_shares_storage(self) -> None:
         in_steps: set[FrozenStage | None] = set()
         for stage, (_, reads) in self.expansions.items():
-            for other in _linked(stage):
+            for other in (*_linked(stage), self.nesting.loops.get(stage.origin_op)):
                 self._join(stage, None if other is None else self.schedule.stage_map[other])
             for tensor in reads:
                 maker = self.makers.get(tensor)
                 is_in_step = tensor in self.states or maker in in_steps
-                if is_in_step and not isinstance(stage.op, ScanOp):
+                if is_in_step and not isinstance(stage.op, ScanOp | IterateOp):
                     in_steps.add(stage)
                 if is_in_step or maker in self.in_scans or (maker and not _is_stored_whole(maker)):
                     self._join(stage, maker or self.states[tensor])
@@ -200,7 +206,7 @@ class _Splitter:
 
 
 def split_schedule(
-    schedule: FrozenSchedule,
+    nesting: Nesting,
     stages: Sequence[FrozenStage],
     wanted: Collection[Tensor],
     inputs: Collection[Tensor],
@@ -209,4 +215,4 @@ def split_schedule(
 
     None if a placeholder is read that is not among the `inputs`.
     """
-    return _Splitter(schedule, stages, wanted, inputs).split()
+    return _Splitter(nesting, stages, wanted, inputs).split()

@@ -21,6 +21,8 @@ _POINTS_IN_A_PIECE = 32_768
 def factor_for_threads(context: Context, view: View) -> bool:
     if not (view.may_reassociate and view.is_rectangular and view.reduce) or view.in_scan:
         return False
+    if view.stage in context.in_blocks:
+        return False
     results = math.prod(view.extents[axis] for axis in view.spatial)
     if not view.static.issuperset(view.spatial) or view.points // results < _MOST_PIECES * results:
         return False

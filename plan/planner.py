@@ -14,6 +14,8 @@ from ..graph.constants import constant_operations
 from ..graph.context import Context
 from ..graph.dataflow import epilogue_of, readers_of, views_of
 from ..graph.kernels import Group, alone, cut_into_kernels
+from ..graph.loops import assume_counters, likely_in_blocks, run_in_blocks, tile_time
+from ..graph.partial_updates import isolate_partial_updates
 from ..graph.views import View
 from ..graph.winograd import use_winograd
 from ..ir.tensor import Tensor
@@ -74,10 +76,17 @@ def plan_computation(
 ) -> Planning:
     """The plans that `choices` selects, else the `recorded` ones, else the cheapest."""
     target, schedule = resolve_target(target), create_schedule(outputs)
+    context = Context(schedule, target, threads, choices)
+    assume_counters(context)
+    in_blocks = likely_in_blocks(context)
+    isolate_partial_updates(context, in_blocks)
+    tile_time(context, in_blocks)
+    assume_counters(context)
     canonicalize(schedule)
     if not target.is_gpu:
         mirror_symmetric(schedule)
-    context = Context(schedule, target, threads, choices, constant_operations(schedule, constants))
+    run_in_blocks(context)
+    context.constants = constant_operations(schedule, constants)
     if target.is_gpu:
         from .gpu.strategy import GpuStrategy
 
@@ -103,10 +112,15 @@ def _plan(context: Context, strategy: Strategy[Point], recorded: KernelChoices) 
         strategy.apply(group, plan)
         if group.nodes[0].result.stage.origin_op not in context.constants:
             cycles = strategy.price(group.kernel, plan).cycles
+            cycles *= context.repeats(group.units[0].stage)
             planning.reasons.append(partial(explain_plan, strategy, group, plan))
         planning.cycles += cycles
         plans.count(group, cycles)
     return planning
+
+
+def _run_together(context: Context, first: View, second: View) -> bool:
+    return context.loops_around(first.stage) == context.loops_around(second.stage)
 
 
 def _nodes(context: Context, strategy: Strategy[Point], views: Views) -> list[Node]:
@@ -123,7 +137,7 @@ def _nodes(context: Context, strategy: Strategy[Point], views: Views) -> list[No
         if may_fuse and view.stage.origin_op in context.constants:
             may_fuse = all(x.origin_op in context.constants for x in readers[view.stage])
         reader = epilogue_of(view, readers[view.stage], views) if may_fuse else None
-        if reader is not None and reader not in epilogues:
+        if reader is not None and reader not in epilogues and _run_together(context, view, reader):
             fused = node_of(context, view, reader)
             pays = view.is_contraction or cycles(fused) <= sum(
                 cycles(node_of(context, each)) for each in (view, reader)

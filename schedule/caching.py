@@ -37,7 +37,9 @@ def cache_read(source: Stage, tensor: Tensor, scope: str, readers: Sequence[Stag
                 _require_scatter(reader, action)
             replacements[reader] = rewriting.rewrite_values(op, redirect)
         else:
-            reader.refuse(action, "a scan has no body of its own", "list its init or update")
+            reader.refuse(
+                action, "a scan or a loop has no body of its own", "list its init or update"
+            )
     cache = source.schedule.insert(copy, source, after=True, scope=scope)
     cache.group = readers[0].group
     for reader, replacement in replacements.items():

@@ -50,6 +50,15 @@ class Bands:
 
 
 @dataclass(frozen=True, eq=False)
+class Blocks:
+    """A loop runs all its steps on one block of its state, of these sizes, before the next."""
+
+    sizes: Mapping[int, int]  # for each dimension that is cut
+    is_parallel: bool
+    location: Location | None
+
+
+@dataclass(frozen=True, eq=False)
 class LoopPlan:
     """Everything that is said about a stage's loops. It is dropped when they are replaced."""
 
@@ -62,6 +71,7 @@ class LoopPlan:
     accumulator: Accumulator | None = None
     companion: Site | None = None
     bands: Bands | None = None
+    blocks: Blocks | None = None
     keeps_threads: bool = False  # whether a scan's steps should share one launch
     tensorization: Tensorization | None = None
     fragments: Fragments | None = None

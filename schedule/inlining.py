@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..ir.definition import is_own_element
 from ..ir.expr import TensorLoad
-from ..ir.operation import ComputeOp, ExternOp, ScanOp
+from ..ir.operation import ComputeOp, ExternOp, IterateOp, ScanOp
 from ..ir.traverse import memory_nodes
 from .schedule import Schedule
 from .stage import Stage
@@ -17,7 +17,7 @@ def inlinable_stages(schedule: Schedule) -> list[Stage]:
     stored = {
         schedule[tensor]
         for stage in schedule.stages
-        if isinstance(stage.op, ScanOp | ExternOp)
+        if isinstance(stage.op, ScanOp | IterateOp | ExternOp)
         for tensor in stage.op.input_tensors
     }
     return [

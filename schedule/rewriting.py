@@ -105,6 +105,12 @@ def unscheduled_reduction(
     op = stage.op if scatters and isinstance(stage.op, ScatterOp) else stage.require_compute(action)
     if isinstance(op, ComputeOp) and op.reduction is None:
         stage.refuse(action, "it is not a reduction", "give a reduction")
+    return unscheduled(stage, action)
+
+
+def unscheduled(stage: StageState, action: str) -> ComputeOp | ScatterOp:
+    """The same for any compute or scatter."""
+    op = stage.op if isinstance(stage.op, ScatterOp) else stage.require_compute(action)
     is_reordered = any(
         x is not y for x, y in zip(stage.leaf_iter_vars, stage.root_axes, strict=False)
     )

@@ -4,12 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
+from ..ir.arith.analyzer import Analyzer
 from ..ir.errors import ScheduleError, UnknownStageError, user_location
 from ..ir.operation import ComputeOp, Operation, topological_order
 from ..ir.tensor import IterVar, Tensor
-from . import absorption, caching, demand, domains, factoring, siblings, symmetry
+from . import (
+    absorption,
+    caching,
+    demand,
+    domains,
+    factoring,
+    patches,
+    siblings,
+    symmetry,
+    time_tiles,
+)
 from .frozen import Accumulator, FrozenSchedule, Site
 from .python_code import to_python
 from .stage import Stage
@@ -55,6 +67,14 @@ class Schedule(Traced):
         place = self.stages.index(beside) + after
         self.stages = [*self.stages[:place], stage, *self.stages[place:]]
         return stage
+
+    def remove(self, stages: Sequence[Stage]) -> None:
+        """Drop stages that nothing reads any more."""
+        self.stages = [stage for stage in self.stages if stage not in stages]
+        self.stage_map = {op: x for op, x in self.stage_map.items() if x not in stages}
+
+    def readers_of(self, stage: Stage) -> list[Stage]:
+        return [x for x in self.stages if any(y.op is stage.origin_op for y in x.op.input_tensors)]
 
     def __getitem__(self, key: Tensor | Operation) -> Stage:
         op = key.op if isinstance(key, Tensor) else key
@@ -184,6 +204,35 @@ class Schedule(Traced):
             reason = "merge_reductions got no tensors"
             raise ScheduleError(reason, "give two or more", user_location())
         return list(siblings.merge_reductions(self, stages))
+
+    @recorded
+    def isolate_changes(self, tensor: Tensor) -> list[Tensor]:
+        """Compute only the boxes in which a tensor differs from one that it otherwise copies.
+
+        They are returned, to be scheduled. The stage of `tensor` becomes a scatter that puts them
+        into the old tensor, in place if nothing needs that any more.
+        """
+        stage = self[tensor]
+        known = patches.known_in_steps(self).get(stage.origin_op, Analyzer())
+        return patches.isolate_changes(stage, known)
+
+    @recorded
+    def crop(self, tensor: Tensor) -> Any:
+        """Replace a tensor by one that has only the box which is read, and return that."""
+        outputs = patches.crop(self[tensor], patches.known_in_steps(self))
+        return outputs[0] if len(outputs) == 1 else list(outputs)
+
+    @recorded
+    def tile_time(self, tensor: Tensor, steps: int) -> list[Tensor]:
+        """Make each step of the loop that gives `tensor` a chain of so many of its steps.
+
+        Returns the new tensors, producers first. They replace those of the step.
+        """
+        stage = self[tensor]
+        if not isinstance(steps, Integral) or not 1 <= steps <= time_tiles.MOST_STEPS:
+            remedy = f"give an integer from 1 to {time_tiles.MOST_STEPS}"
+            stage.refuse("tile_time", f"steps is {steps!r}", remedy)
+        return time_tiles.tile_time(stage, int(steps))
 
     @recorded
     def winograd(self, tensor: Tensor, tile: int = 4) -> WinogradStages:

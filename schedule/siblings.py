@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from ..ir.definition import Definition, Dimension
 from ..ir.expr import Expr, Reduce, TensorLoad, Var
+from ..ir.loops import enclosing_loops
 from ..ir.operation import ComputeOp, Operation, ScatterOp
 from ..ir.tensor import IterVar, Reducer, Tensor, spatial_axis
 from ..ir.traverse import substitute_all
@@ -101,7 +102,7 @@ def _readers_between(schedule: Schedule, stages: Sequence[Stage], span: slice) -
 
 
 def scan_states(schedule: Schedule) -> dict[Stage, frozenset[Operation]]:
-    """For each stage that runs in the step of a scan, the scans whose state it depends on."""
+    """For each stage that runs in the step of a scan or a loop, those that it depends on."""
     from_state: dict[Operation, frozenset[Operation]] = {
         state.op: frozenset([stage.op])
         for stage in schedule.stages
@@ -112,6 +113,8 @@ def scan_states(schedule: Schedule) -> dict[Stage, frozenset[Operation]]:
         inputs = (found.get(schedule[tensor], ()) for tensor in stage.op.input_tensors)
         if scans := from_state.get(stage.op, frozenset()).union(*inputs) - {stage.op}:
             found[stage] = scans
+    for op, loop in enclosing_loops({x.origin_op: x.op for x in schedule.stages}).items():
+        found[schedule[op]] = found.get(schedule[op], frozenset()) | {loop}
     return found
 
 

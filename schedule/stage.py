@@ -15,13 +15,13 @@ from typing import Any, get_args
 from ..ir.errors import user_location
 from ..ir.expr import Const, Expr, IntConst, index_constant
 from ..ir.indexing import to_index
-from ..ir.operation import ComputeOp, PlaceholderOp, ScanOp
+from ..ir.operation import ComputeOp, IterateOp, PlaceholderOp, ScanOp
 from ..ir.operators import as_expr
 from ..ir.statement import LoopKind
 from ..ir.tensor import IterVar, Tensor, spatial_axis
 from ..runtime.paths import user_path
 from .binding import bind, keep_threads
-from .frozen import Bands, Site
+from .frozen import Bands, Blocks, Site
 from .layout import IndexMap, LayoutError, as_index_map, parse_layout
 from .packing import pack
 from .relations import Relation, Tail, fuse_axes, split_axis, unit_loop, with_relation
@@ -174,6 +174,21 @@ class Stage(StageState):
         sizes = self._count(steps, "skew", "steps", 1), self._count(rows, "skew", "rows", 1)
         self.loops = replace(self.loops, bands=Bands(*sizes, user_location()))
 
+    @recorded
+    def block(self, sizes: Sequence[int | None], *, parallel: bool = False) -> None:
+        """Run all the steps of a loop on one block of its state, and then on the next.
+
+        `sizes` are the block's along the first dimensions; None leaves one whole. A block stops
+        as soon as its own elements are frozen. It has no effect on a GPU.
+        """
+        if not isinstance(self.op, IterateOp):
+            self.refuse("run in blocks", "it is not a loop", "apply it to a result of te.iterate")
+        if not isinstance(sizes, list | tuple):
+            self.refuse("run in blocks", f"sizes is {sizes!r}", "list one for each dimension")
+        given = ((place, size) for place, size in enumerate(sizes) if size is not None)
+        cut = {place: self._count(size, "run in blocks", "a size", 1) for place, size in given}
+        self.loops = replace(self.loops, blocks=Blocks(cut, bool(parallel), user_location()))
+
     # ------------------------------------------------------------------ how a loop runs
 
     @recorded
@@ -307,7 +322,7 @@ class Stage(StageState):
         An output, or a stage that is also read after the loop, is stored whole, so the iterations
         must need all of it between them.
         """
-        if self.is_output and not self._has_readers():
+        if self.is_output and not self.schedule.readers_of(self):
             self._require_movable("compute_at")
         if not isinstance(self.op, ScanOp):
             self.require_compute("compute_at")
@@ -334,10 +349,6 @@ class Stage(StageState):
         site = self._site(other, axis, "compute_with")
         self.other_stage(other, "compute_with").require_compute("compute_with")
         self.loops = replace(self.loops, companion=site)
-
-    def _has_readers(self) -> bool:
-        inputs = (tensor for stage in self.schedule.stages for tensor in stage.op.input_tensors)
-        return any(tensor.op is self.origin_op for tensor in inputs)
 
     def _require_movable(self, primitive: str) -> ComputeOp:
         if self.is_output:

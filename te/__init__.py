@@ -64,6 +64,7 @@ from .functions import (
     trunc,
 )
 from .gradient import gradient
+from .iteration import iterate
 from .recurrence import scan
 from .reducers import comm_reducer, max, min, prod, reduce_and, reduce_or, reduce_xor, sum
 from .scalars import (
@@ -116,6 +117,7 @@ from .tag import tag_scope
 from .tensor import (
     ComputeOp,
     ExternOp,
+    IterateOp,
     Operation,
     PlaceholderOp,
     ScanOp,
@@ -128,6 +130,7 @@ from .tensor_intrinsic import decl_tensor_intrin
 __all__ = [
     "ComputeOp",
     "ExternOp",
+    "IterateOp",
     "Operation",
     "PlaceholderOp",
     "ScanOp",
@@ -197,6 +200,7 @@ __all__ = [
     "isinf",
     "isnan",
     "isnormal",
+    "iterate",
     "ldexp",
     "length",
     "log",

@@ -16,6 +16,7 @@ from .problem import Problem
 
 # These knobs decide which kernels and loops there are. The others only adjust a loop.
 _OF_THE_GRAPH = {"epilogue", "gather", "inline", "innermost", "periods", "producers", "winograd"}
+_OF_THE_GRAPH |= {"blocks", "isolate", "time_tile"}
 _OF_A_KERNEL = _OF_THE_GRAPH | {"partial_results", "parts", "tiles"}
 _STRUCTURAL = _OF_A_KERNEL | {"launch", "nest"}
 _STRUCTURAL_PRIORITY = 8

@@ -20,6 +20,7 @@ from ...ir.errors import InternalError
 from ...ir.expr import Call, Const, Expr, Var
 from ...ir.operators import cast
 from ...ir.statement import (
+    IS_SAME_ARRAY,
     Block,
     For,
     Function,
@@ -164,6 +165,8 @@ class _Frame(Emitter):
         self.context.require(condition, checks.setdefault(check, len(checks) + 1), details)
 
     def call(self, call: Call, operands: Sequence[str]) -> str:
+        if call.name == IS_SAME_ARRAY:
+            return self.builder.let(f"icmp eq ptr {', '.join(operands)}")
         if call.kind == "packed":
             self.fence()
             return call_packed(self, self.context, call, operands, self.kernel.packed_calls)

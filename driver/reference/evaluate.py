@@ -10,15 +10,25 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ...ir.errors import ArgumentError
-from ...ir.expr import ZERO, Expr, Var
-from ...ir.operation import ComputeOp, ExternOp, Operation, ScanOp, ScatterOp, topological_order
+from ...ir.expr import ZERO, Var
+from ...ir.loops import body_of, counters_of, tensors_needed, variables_of
+from ...ir.operation import (
+    ComputeOp,
+    ExternOp,
+    IterateOp,
+    Operation,
+    ScanOp,
+    ScatterOp,
+    topological_order,
+)
 from ...ir.requirements import requirements_of
 from ...ir.sizes import size_values
 from ...ir.tensor import Tensor
 from ...te.checks import as_list
 from ..complex_arrays import has_complex, on_complex_arrays, real_tensors
 from .arguments import bind_arguments, check_requirements
-from .external import run_extern, variables_of_extern
+from .external import run_extern
+from .iterations import run_loop
 from .operations import run_compute, run_scan, run_scatter
 from .program import Environment
 
@@ -39,11 +49,11 @@ def evaluate(inputs: Any, outputs: Any) -> Callable[..., Any]:
     given = {each for each in parameters if isinstance(each, Tensor)}
 
     def producers(op: Operation) -> Iterable[Operation]:
-        return (tensor.op for tensor in _tensors_needed(op) if tensor not in given)
+        return (tensor.op for tensor in tensors_needed(op) if tensor not in given)
 
     order = topological_order((each.op for each in results if each not in given), producers)
     _check_complete(parameters, order)
-    last_use = {tensor: op for op in order for tensor in _tensors_needed(op)}
+    last_use = {tensor: op for op in order for tensor in tensors_needed(op)}
     kept = given | set(results)
     requirements = requirements_of(order, parameters)
 
@@ -56,7 +66,7 @@ def evaluate(inputs: Any, outputs: Any) -> Callable[..., Any]:
             for tensor in op.outputs:
                 if tensor in given:
                     environment.arrays[tensor] = supplied[tensor]
-            for tensor in _tensors_needed(op):
+            for tensor in tensors_needed(op):
                 if last_use[tensor] is op and tensor not in kept:
                     del environment.arrays[tensor]
         arrays = [environment.arrays[each] for each in results]
@@ -77,18 +87,11 @@ def _run(op: Operation, environment: Environment) -> None:
         run_scatter(op, environment)
     elif isinstance(op, ScanOp):
         run_scan(op, environment)
+    elif isinstance(op, IterateOp):
+        run_loop(op, environment, _run)
     else:
         assert isinstance(op, ExternOp)
         run_extern(op, environment)
-
-
-def _tensors_needed(op: Operation) -> list[Tensor]:
-    """What must be known before `op` runs. A scan runs its own cell."""
-    if not isinstance(op, ScanOp):
-        return op.input_tensors
-    inside = {*op.cell, *(state.op for state in op.state_placeholder)}
-    read = [tensor for each in op.cell for tensor in each.input_tensors if tensor.op not in inside]
-    return list(dict.fromkeys([*op.init, *read]))
 
 
 def _check_lists(parameters: Sequence[Any], results: Sequence[Any]) -> None:
@@ -103,19 +106,10 @@ def _check_lists(parameters: Sequence[Any], results: Sequence[Any]) -> None:
 
 
 def _variables(op: Operation) -> set[Var]:
-    exprs: list[Expr] = [extent for tensor in op.outputs for extent in tensor.shape]
-    own: set[Var] = set()
-    if isinstance(op, ComputeOp | ScatterOp):
-        definition = op.definition
-        exprs += definition.expressions()
-        own = {each.var for each in (*definition.elements, *definition.domain)}
-        if definition.reducer is not None:
-            exprs += definition.reducer.result
-            own |= {*definition.reducer.lhs, *definition.reducer.rhs}
-    used = {var for expr in exprs for var in expr.variables} - own
-    if isinstance(op, ScanOp):
-        return used.union(*map(_variables, op.cell))
-    return used | variables_of_extern(op) if isinstance(op, ExternOp) else used
+    if isinstance(op, IterateOp):
+        inner = map(_variables, body_of(op).operations)
+        return variables_of(op).union(*inner).difference(counters_of(op))
+    return variables_of(op).union(*map(_variables, op.cell if isinstance(op, ScanOp) else ()))
 
 
 def _check_complete(parameters: Sequence[Tensor | Var], order: Sequence[Operation]) -> None:
@@ -126,7 +120,7 @@ def _check_complete(parameters: Sequence[Tensor | Var], order: Sequence[Operatio
     known.update(size_values([(extent, ZERO) for extent in extents], {var: var for var in known}))
     used = {var for extent in extents for var in extent.variables}
     for op in order:
-        if not isinstance(op, ComputeOp | ScatterOp | ScanOp | ExternOp):
+        if not isinstance(op, ComputeOp | ScatterOp | ScanOp | IterateOp | ExternOp):
             raise ArgumentError(
                 f"the outputs depend on the placeholder {op.name!r}, which is not an input",
                 "add it to the inputs",

@@ -7,15 +7,15 @@ from typing import Any
 
 from ...ir.buffer import Buffer
 from ...ir.errors import BoundsError, ExpressionError
-from ...ir.expr import ZERO, Address, Call, Expr, Text, Var, index_constant
+from ...ir.expr import ZERO, Address, Call, Expr, Text, index_constant
 from ...ir.indexing import normalize_statement, to_index
 from ...ir.interpreter import InvalidProgramError, interpret
 from ...ir.operation import ExternOp
 from ...ir.semantics import Array
 from ...ir.sizes import size_values
-from ...ir.statement import Bind, Block, Evaluate, For, Function, walk
+from ...ir.statement import Evaluate, Function
 from ...ir.traverse import substitute
-from ...lower.loop_tools import layout_variables, replace_buffers, substitute_statement
+from ...lower.loop_tools import replace_buffers, substitute_statement
 from ...runtime.nd import NDArray
 from ...runtime.packed import get_global_func
 from .operations import allocate
@@ -24,21 +24,6 @@ from .program import Environment, Program, constants_of, integers
 
 def _layout(buffer: Buffer) -> list[Expr]:
     return [buffer.elem_offset, *buffer.shape, *buffer.strides]
-
-
-def variables_of_extern(op: ExternOp) -> set[Var]:
-    """The variables that it uses and that neither its statements nor its buffers bind."""
-    buffers = [*op.input_placeholders, *op.output_placeholders]
-    layout = [expr for buffer in buffers for expr in _layout(buffer)]
-    used = {var for expr in layout for var in expr.variables}
-    bound = set(size_values([(expr, ZERO) for expr in layout], {}))
-    for statement in walk(op.body):
-        used.update(*(expr.variables for expr in statement.expressions()))
-        if isinstance(statement, For | Bind):
-            bound.add(statement.var)
-        elif isinstance(statement, Block):
-            used.update(*map(layout_variables, statement.buffers))
-    return used - bound - {var.index for var in bound}
 
 
 def run_extern(op: ExternOp, environment: Environment) -> None:

@@ -9,7 +9,8 @@ from typing import Any
 from ..buffer import Buffer
 from ..errors import BoundsError, ScheduleError, TargetError
 from ..evaluation_order import evaluation_order
-from ..expr import TRUE, Apply, Checked, Const, Expr, Load, Shuffle, Var
+from ..expr import TRUE, ZERO, Address, Apply, Call, Checked, Const, Expr, Load, Shuffle, Var
+from ..statement import IS_SAME_ARRAY
 from .memory import Clock, InvalidProgramError, Memory
 from .values import UNDEFINED, function_of
 
@@ -80,6 +81,10 @@ class Machine:
             return self._apply(partial(_picked, node.picks), result, operands)
         if isinstance(node, Checked):
             return self._checked(node, result, *operands)
+        if isinstance(node, Address) and node.offset is ZERO:
+            return self._apply(lambda memory: memory, result, [self.register(node.buffer)])
+        if isinstance(node, Call) and node.name == IS_SAME_ARRAY:
+            return self._apply(lambda one, other: one.cells is other.cells, result, operands)
         raise TargetError(f"`{node}` cannot be interpreted", "build the kernel and call it")
 
     def _apply(self, function: Callable[..., Any], result: int, operands: list[int]) -> Action:

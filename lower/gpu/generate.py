@@ -284,6 +284,9 @@ class KernelGenerator(Generator):
     def _extern(self, node: Node, check_bounds: bool) -> Statement:
         return extern_kernels(super()._extern(node, check_bounds), _origin(node))
 
+    def elementwise(self, nest: Statement, origin: Origin, may_use_threads: bool) -> Statement:
+        return spread(nest, origin)
+
     def _is_first_thread(self, node: Node, tags: Sequence[str] = THREAD_TAGS) -> Expr:
         """True in one of the threads that differ only in `tags` and would write the same memory."""
         threads = {} if self.scopes[node] == "local" else self.grids[node].threads

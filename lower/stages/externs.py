@@ -43,7 +43,7 @@ def extern_statement(
     body = substitute_statement(replace_buffers(normalize_statement(op.body), buffers), values)
     check_concurrent_loops(op, body)
     try:
-        body, checks = check_statement(op, body, check_bounds)
+        body, checks = check_statement(op, body, check_bounds, graph.known)
     except BoundsError as error:
         graph.faults.append(error)
     else:

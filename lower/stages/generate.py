@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from ...ir.arith.analyzer import Analyzer
 from ...ir.arith.interval import Interval, union
 from ...ir.buffer import Buffer
 from ...ir.expr import TRUE, Expr, Var
-from ...ir.indexing import to_index
 from ...ir.operation import ComputeOp, ScanOp
-from ...ir.statement import MAXIMUM_DEPTH, NOTHING, Statement
+from ...ir.statement import MAXIMUM_DEPTH, NOTHING, Origin, Statement
 from ...ir.target import Target
 from ...ir.tensor import Tensor
 from ...ir.traverse import substitute
@@ -21,18 +21,26 @@ from .coverage import check_disjoint
 from .externs import extern_statement
 from .graph import Graph, Node, enclosing, is_inside
 from .guards import Guards
+from .iterations import Boxes, Iteration, in_vectors, spans_of
 from .levels import Outline, only_if, scope, share_loops
 from .nest import Nest
+from .overwrites import root_of
 from .placement import Place, locate, nodes_by_operation
 from .prefetches import prefetch_box, prefetch_share
 from .regions import check_read_levels, is_read_early, read_region
 from .scan_storage import ScanStorage
 from .sliding import slide
-from .spans import Span, fit_span, whole_span, within_tensor
+from .spans import Span, fit_span, within_tensor
 from .statements import Writer, direct_outline, fill_padding
 from .storage import Storage
 from .tensorize import tensorize
 from .tiles import outer_reduce_loops, tiled_outline
+
+
+def _confined(spans: Sequence[Span], block: Mapping[int, Span]) -> list[Span]:
+    """An attached stage's box may stick out of its loop's block, where no state is stored."""
+    ends = {place: (span.origin, span.origin + span.count) for place, span in block.items()}
+    return [replace(x, limits=ends[n]) if n in ends else x for n, x in enumerate(spans)]
 
 
 class Generator:
@@ -41,6 +49,8 @@ class Generator:
     ):
         self.graph, self.sizes, self.target = graph, sizes, target
         self.arguments, self.storages = arguments, dict(arguments)
+        self.boxes: Boxes = {}
+        self.check_bounds = True
         self.nests: dict[Node, Nest] = {}
         self.guards: dict[Node, Guards] = {}
         self.scans: dict[Node, ScanStorage] = {}
@@ -64,8 +74,9 @@ class Generator:
     # ------------------------------------------------------------------ readers first
 
     def plan(self, node: Node) -> None:
-        shape = [to_index(extent) for extent in node.outputs[0].shape]
-        spans: Sequence[Span] = [whole_span(extent) for extent in shape]
+        # A copy that fills an argument has tensors of its own, but the same block.
+        made = node.result.origin_op.output(0)
+        spans: Sequence[Span] = spans_of(made, self.boxes if node.parent is None else {})
         outside, home = self.sizes, self._home(node)
         if isinstance(node.stage.op, ScanOp):
             self.scans[node] = ScanStorage(node, self.arguments)
@@ -76,6 +87,7 @@ class Generator:
                 spans = self.scans[node].cut(spans)
             elif node.starts is None:
                 spans, home = self._attached_spans(node, node.parent, spans, home)
+                spans = _confined(spans, self.boxes.get(made, {}))
         if node.starts is not None:
             spans = self.scans[node.starts].first_rows(spans)
         if node.is_stored_whole:
@@ -219,16 +231,22 @@ class Generator:
             self.buffers[home].insert(0, storage.buffer)
             return storage
 
+        overwrites = self.graph.overwrites
         for tensor in reversed(node.outputs):
-            if tensor in self.storages:
-                continue
-            own = spans
-            if node in self.scans:
-                own = self.scans[node].stored(tensor, self.target)
-            elif node.is_stored_whole or not isinstance(node.stage.op, ComputeOp):
-                own = [whole_span(to_index(extent)) for extent in tensor.shape]
-            where = (None, 0) if node.is_stored_whole else home
-            self.storages[tensor] = scratch(tensor.name, tensor, own, where)
+            if (patch := overwrites.patches.get(tensor)) is not None:
+                whole = self.storages[overwrites.first(patch.whole)]
+                self.storages[tensor] = whole.shifted(patch.origin)
+            elif tensor not in self.storages and overwrites.first(tensor) in self.storages:
+                self.storages[tensor] = self.storages[overwrites.first(tensor)]
+            elif tensor not in self.storages:
+                own = spans
+                if node in self.scans:
+                    own = self.scans[node].stored(tensor, self.target)
+                elif node.is_stored_whole or not isinstance(node.stage.op, ComputeOp):
+                    own = spans_of(tensor, self.boxes)
+                where = (None, 0) if node.is_stored_whole else home
+                self.storages[tensor] = scratch(tensor.name, tensor, own, where)
+            self.storages.setdefault(overwrites.first(tensor), self.storages[tensor])
         if isinstance(op := node.stage.op, ScanOp):
             for result, *parts in zip(
                 node.outputs, op.init, op.update, op.state_placeholder, strict=True
@@ -243,16 +261,21 @@ class Generator:
     # ------------------------------------------------------------------ producers first
 
     def statement(self, check_bounds: bool) -> Statement:
+        self.check_bounds = check_bounds
         for node in reversed(self.graph.nodes):
             self.plan(node)
         placed: dict[Place, list[Statement]] = defaultdict(list)
         outlines: dict[Node, Outline] = {}
+        # The statements of each node at the root, in the order in which the last is made.
+        roots: dict[Node, list[Statement]] = {}
         for node in self.graph.nodes:
-            here = placed[node.parent, node.level]
+            root = root_of(node)
+            top = roots[root] = roots.pop(root, [])
+            here = top if node.parent is None else placed[node.parent, node.level]
             if node in self.probes:
                 here.append(self.probes[node])
             if node.definition is None:
-                here.append(self._extern(node, check_bounds))
+                here.append(self._loop(node) if node.step else self._extern(node, check_bounds))
                 continue
             outline = outlines[node] = self._outline(node)
             for depth, level in enumerate(outline.levels):
@@ -263,12 +286,30 @@ class Generator:
                 outlines[node] = tensorize(outline, writer, self.nests, self.graph, check_bounds)
             if node.scan is None and not node.result.storage.slides:
                 scratch = [tensor for tensor in node.outputs if tensor not in self.arguments]
-                home = placed[None, 0] if node.is_stored_whole else here
+                home = top if node.is_stored_whole else here
                 home += [self.padding(self.storages[tensor], node) for tensor in scratch]
             host = node.host or node
             if all(each in outlines for each in (host, *host.guests)):
                 here.append(only_if(self._needed(host), self._fold(host, outlines)))
-        return scope(self.buffers[None, 0], placed[None, 0], NOTHING)
+        statements = (x for root in self.graph.overwrites.order or roots for x in roots[root])
+        return scope(self.buffers[None, 0], statements, NOTHING)
+
+    def _loop(self, node: Node) -> Statement:
+        read = {*self.arguments, *self.graph.overwrites.bases.values()}
+        read.update(tensor for reader in node.consumers for tensor in reader.inputs())
+        needed = [place for place, tensor in enumerate(node.outputs) if tensor in read]
+        return Iteration(self, node, needed).statement()
+
+    def step_statement(
+        self, graph: Graph, storages: Mapping[Tensor, Storage], sizes: Analyzer, boxes: Boxes
+    ) -> Statement:
+        generator = type(self)(graph, storages, sizes, self.target)
+        generator.boxes = boxes
+        return generator.statement(self.check_bounds)
+
+    def elementwise(self, nest: Statement, origin: Origin, may_use_threads: bool) -> Statement:
+        """How to run perfectly nested loops that no stage has scheduled."""
+        return in_vectors(nest, may_use_threads)
 
     def _needed(self, node: Node) -> Expr:
         """When to compute a node, such as a pack, that only a conditional reduction reads."""

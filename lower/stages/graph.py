@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from ...ir.definition import Definition, Dimension
 from ...ir.errors import BoundsError, Error, Location
 from ...ir.expr import ONE, TRUE, ZERO, Expr, TensorLoad, Var
 from ...ir.indexing import to_index
 from ...ir.inlining import MAXIMUM_EXPANSIONS, Inliner
-from ...ir.operation import ComputeOp, Operation, ScanOp, ScatterOp, tensors_read
+from ...ir.operation import ComputeOp, IterateOp, Operation, ScanOp, ScatterOp, tensors_read
 from ...ir.operators import select
 from ...ir.statement import Assert
-from ...ir.tensor import Tensor
+from ...ir.tensor import Tensor, spatial_axis
 from ...ir.traverse import rebuild, transform
 from ...schedule.frozen import FrozenSchedule, FrozenStage, Site
 from ..legality import needed_elements, only_where
 from ..memory_safety import check_reads
 from .scan_steps import clip_reads, rewritten_in_steps
+
+if TYPE_CHECKING:
+    from .steps import Step
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +40,10 @@ class Node:
     stage: FrozenStage
     result: FrozenStage
     outputs: tuple[Tensor, ...]
-    definition: Definition | None  # None for an extern
+    definition: Definition | None  # None for an extern or a loop
     site: Site | None = None
     epilogue: Epilogue | None = None
+    step: Step | None = None  # a loop's
     # It runs inside the first `level` loops of `parent`.
     parent: Node | None = None
     level: int = 0
@@ -76,6 +80,8 @@ class Node:
         return [x for x in self.consumers if is_inside(x, self.parent, self.level)]
 
     def inputs(self) -> list[Tensor]:
+        if self.step is not None:
+            return self.step.inputs()
         if self.definition is None or isinstance(self.stage.op, ScanOp):
             return self.stage.op.input_tensors
         extra = self.epilogue.values if self.epilogue else ()
@@ -98,6 +104,27 @@ def is_inside(node: Node, parent: Node, level: int) -> bool:
     return node is parent or any(x is parent and depth >= level for x, depth in enclosing(node))
 
 
+class Pasted(NamedTuple):
+    """A patch that is computed straight into `whole`, from `origin` on."""
+
+    whole: Tensor
+    origin: tuple[Expr, ...]
+
+
+@dataclass(eq=False)
+class Overwrites:
+    bases: dict[Tensor, Tensor] = field(default_factory=dict)  # what each tensor replaces
+    patches: dict[Tensor, Pasted] = field(default_factory=dict)
+    # The nodes at the root, if they must run in another order than the graph's.
+    order: list[Node] | None = None
+
+    def first(self, tensor: Tensor) -> Tensor:
+        """The first of the tensors that share this one's memory."""
+        while tensor in self.bases:
+            tensor = self.bases[tensor]
+        return tensor
+
+
 @dataclass(eq=False)
 class Graph:
     nodes: list[Node]  # producers first
@@ -109,6 +136,8 @@ class Graph:
     in_steps: dict[Operation, Expr] = field(default_factory=dict)
     # What the schedule has made of those operations.
     clipped: Collection[Operation] = ()
+    known: Expr = TRUE  # of the counters of the loops whose step it is
+    overwrites: Overwrites = field(default_factory=Overwrites)
 
 
 def _scan_definition(op: ScanOp) -> Definition:
@@ -142,7 +171,7 @@ def _checked(
     elif op in graph.clipped:
         definition = clip_reads(definition)
     try:
-        definition, checks = check_reads(op, definition, check_bounds)
+        definition, checks = check_reads(op, definition, check_bounds, graph.known)
     except BoundsError as error:
         graph.faults.append(error)
     else:
@@ -166,24 +195,27 @@ def scan_steps(schedule: FrozenSchedule) -> ScanSteps:
 
 
 def build_graph(
+    graph: Graph,
     stages: Sequence[FrozenStage],
-    steps: ScanSteps,
+    stored: Collection[Operation],
     arguments: Collection[Tensor],
     stretched: Collection[Tensor],
     check_bounds: bool,
-) -> Graph:
-    """A node for each stage that is not inlined, and for each inlined one that is an argument."""
-    graph = Graph([], in_steps=steps.in_steps, clipped=steps.clipped)
+    step_of: Callable[[FrozenStage, Sequence[Definition]], Step],
+) -> None:
+    """Add a node for each stage that is not inlined, and for each inlined one that is an argument.
+
+    The `stored` operations are never inlined. `step_of` is given a loop and its first states.
+    """
     inliner, present = Inliner(), {stage.origin_op for stage in stages}
-    # An extern and a scan need their inputs in memory, whatever was said about them.
-    stored: set[Operation] = {
-        tensor.op
-        for stage in stages
-        if not isinstance(stage.op, ComputeOp | ScatterOp)
-        for tensor in stage.op.input_tensors
-    }
     for stage in stages:
         op, origin, definition = stage.op, stage.origin_op, None
+        if isinstance(op, IterateOp):
+            starts = [_inlined(stage, _copy_of(init, stretched), inliner) for init in op.init]
+            graph.nodes.append(
+                Node(stage, stage, origin.outputs, None, step=step_of(stage, starts))
+            )
+            continue
         if isinstance(op, ScanOp):
             definition = _scan_definition(op)
         elif isinstance(op, ComputeOp | ScatterOp):
@@ -202,7 +234,11 @@ def build_graph(
         if site is not None and site.op not in present:
             site = None  # with constants, its parent is in the other part of the schedule
         graph.nodes.append(Node(stage, stage, origin.outputs, definition, site))
-    return graph
+
+
+def _copy_of(tensor: Tensor, stretched: Collection[Tensor]) -> Definition:
+    axes = [spatial_axis(f"ax{place}", extent) for place, extent in enumerate(tensor.shape)]
+    return _stretch(ComputeOp(tensor.name, axes, [tensor(*axes)]).definition, stretched)
 
 
 def _inlined(stage: FrozenStage, definition: Definition, inliner: Inliner) -> Definition:

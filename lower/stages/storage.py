@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from typing import NamedTuple
 
 from ...ir.arith.analyzer import Analyzer
@@ -69,6 +71,12 @@ class Storage:
             strides.insert(0, stride)
             stride = sizes.simplify(stride * extent)
         self.buffer.strides = tuple(strides)
+
+    def shifted(self, origin: Sequence[Expr]) -> Storage:
+        """The storage of a tensor that is the part of this one from `origin` on."""
+        part = copy(self)
+        part.spans = [replace(x, base=x.base - y) for x, y in zip(self.spans, origin, strict=True)]
+        return part
 
     def element(self, indices: Sequence[Expr]) -> Element:
         local = [span.position(index) for index, span in zip(indices, self.spans, strict=True)]
