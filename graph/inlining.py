@@ -61,8 +61,8 @@ def inline_stages(context: Context) -> None:
                 map(sizes.estimate, map(to_index, stage.op.output(0).shape))
             ) * context.repeats(stage)
             for init in (stage.op.init[place] for place in carried(stage.op)):
-                indices = [Var("position") for _ in init.shape]
-                note(stage, TensorLoad(init, indices), indices)
+                position = [Var("position") for _ in init.shape]
+                note(stage, TensorLoad(init, position), position)
                 if _serves_only(schedule[init], stage):
                     candidates.add(schedule[init])
         if not isinstance(op := stage.op, ComputeOp | ScatterOp):

@@ -129,9 +129,15 @@ def likely_in_blocks(context: Context) -> set[Stage]:
 def run_in_blocks(context: Context) -> None:
     for stage in loop_stages(context):
         if stage not in context.in_blocks:
-            best, *others = (blocking := Blocking(context, stage)).options()
-            if others and (sizes := context.pick(stage, "blocks", best, others)):
+            blocking = Blocking(context, stage)
+            options = {_named(sizes): sizes for sizes in blocking.options()}
+            best, *others = options
+            if others and (sizes := options[context.pick(stage, "blocks", best, others)]):
                 blocking.apply(sizes)
+
+
+def _named(sizes: Sequence[int | None]) -> str:
+    return " x ".join(str(size or "all") for size in sizes) or "none"
 
 
 def _reaches(cell: Sequence[Stage], op: IterateOp) -> Iterator[int | None]:

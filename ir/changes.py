@@ -39,7 +39,7 @@ def copied_tensor(value: Expr, elements: Sequence[Dimension], result: Tensor) ->
 def _both(first: Sequence[Path], second: Sequence[Path]) -> list[Path]:
     """Dropping conditions only adds points, which is the safe side."""
     if len(first) * len(second) > _MOST_PATHS:
-        return list(min(first, second, key=len))
+        return list(first if len(first) < len(second) else second)
     return [one + other for one in first for other in second]
 
 

@@ -55,7 +55,8 @@ def known_in_steps(schedule: Schedule) -> dict[Operation, Analyzer]:
 
 
 def _box(intervals: Sequence[Interval], shape: Sequence[Expr], known: Analyzer) -> Box:
-    origin, counts = [], []
+    origin: list[Expr] = []
+    counts: list[Expr] = []
     for (low, high), extent in zip(intervals, shape, strict=True):
         if low is not None and low is high:
             origin.append(low)
@@ -336,7 +337,7 @@ def _footprints(definition: Definition, op: Operation, known: Analyzer) -> Itera
 
 def read_box(stage: Stage, readers: Sequence[Stage], known: Analyzer) -> Box | None:
     """The box that holds all that is read of a stage, if that is not all of it."""
-    op, boxes = stage.op, []
+    op, boxes = stage.op, list[list[Interval]]()
     if not isinstance(op, ComputeOp) or stage.is_output or not readers:
         return None
     if stage.origin_op in parts_of_scans(stage.schedule):

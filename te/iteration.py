@@ -155,7 +155,7 @@ def _as_state(value: Any, name: str, role: str, floats: DType | None = None, dep
 
 
 def _like(form: Any, items: Sequence[Any]) -> Any:
-    return form._make(items) if hasattr(form, "_make") else type(form)(items)
+    return type(form)(*items) if hasattr(form, "_fields") else type(form)(items)
 
 
 def _parts(state: Any) -> Iterator[Tensor]:

@@ -135,7 +135,7 @@ class _Finder:
             points = points.loop(each.var, each.start, each.start + each.extent)
         points = points.where(definition.condition if is_scatter else where)
         changed = substitute_all(points.constraints(), twins)
-        others = []
+        others: list[tuple[TensorLoad, Scope]] = []
         for node in (x for x in self.readers[base] if root_of(x) is root_of(writer)):
             if node.definition is None or node.stage.loops.tensorization:
                 return False

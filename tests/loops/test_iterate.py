@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from loops.programs import PROGRAMS, symbolic_jacobi
 
 import tilewright as tw
-from loops.programs import PROGRAMS, symbolic_jacobi
 from tilewright import te
 
 
