@@ -1,0 +1,1 @@
+"""Loops over a state, beside plain numba loops and the libraries."""
