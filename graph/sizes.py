@@ -7,17 +7,17 @@ dimensions agree by accident.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from ..ir.arith.analyzer import Analyzer
-from ..ir.definition import Definition
+from ..ir.definition import Definition, Dimension
 from ..ir.dtype import INDEX
-from ..ir.expr import ZERO, Const, Expr, Var, index_constant
+from ..ir.expr import ZERO, Const, Expr, TensorLoad, Var, index_constant
 from ..ir.indexing import to_index
 from ..ir.operation import Operation
 from ..ir.tensor import IterVar, Tensor
-from ..ir.traverse import substitute
+from ..ir.traverse import memory_nodes, substitute
 
 Item = TypeVar("Item")
 
@@ -88,7 +88,7 @@ class Sizes:
             if of_block and each.axis in self.limits:
                 largest = self.limits[each.axis]
             elif each.extent.reads_memory:
-                largest = None
+                largest = self._mean_extent(each, definition, found)
             elif each.extent.variables.isdisjoint(axes):
                 largest = self.estimate(each.extent)
             else:
@@ -97,6 +97,20 @@ class Sizes:
             if isinstance(each.start, Const):
                 analyzer = analyzer.with_range(each.var, each.start, each.start + found[each.axis])
         return found
+
+    def _mean_extent(
+        self, dimension: Dimension, definition: Definition, found: Mapping[IterVar, int]
+    ) -> int | None:
+        """Ranges that data cuts out of one array, as for the rows of a sparse matrix, share it."""
+        if not dimension.start.reads_memory:
+            return None
+        owners = (x for x in definition.domain if x.var in dimension.start.variables)
+        ranges = math.prod(found.get(each.axis, 1) for each in owners)
+        for load in (x for x in memory_nodes(definition.values) if isinstance(x, TensorLoad)):
+            for index, extent in zip(load.operands, load.tensor.shape, strict=True):
+                if index is dimension.var and isinstance(extent, Const) and int(extent) > ranges:
+                    return ceiling(int(extent), ranges)
+        return None
 
     def shape(self, tensor: Tensor) -> list[int]:
         if tensor not in self._shapes:

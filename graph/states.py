@@ -8,7 +8,9 @@ copied out before the step.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
+from ..ir.changes import have_one_form
 from ..ir.operation import ComputeOp, IterateOp, ScanOp
 from ..ir.tensor import Tensor
 from ..schedule.packing import accesses
@@ -25,12 +27,39 @@ def update_states_in_place(context: Context) -> None:
             if len(op.update) == 1 and len(op.cell) == 1 and live_rows(schedule, op) == 2:
                 _copy_slices(context, schedule[op.update[0]], op.state_placeholder[0], 1)
         elif isinstance(op, IterateOp) and stage not in context.in_blocks:
-            for state, update in zip(op.state_placeholder, op.update, strict=True):
-                readers = schedule.readers_of(schedule[state])
+            for state in op.state_placeholder:
                 # A row that was copied out must not be inlined again.
+                readers = schedule.readers_of(schedule[state])
                 context.stored.update(x for x in readers if 0 < x.op.output(0).ndim < state.ndim)
-                if isinstance(schedule[update].op, ComputeOp):
-                    _copy_slices(context, schedule[update], state, 0)
+        elif isinstance(op, ComputeOp) and stage not in context.in_blocks:
+            for tensor in _changing_inputs(context, stage):
+                if have_one_form(tensor, op.output(0)):
+                    _copy_slices(context, stage, tensor, 0)
+                elif stage in context.stored:
+                    _copy_columns(context, stage, tensor)
+
+
+def _changing_inputs(context: Context, stage: Stage) -> list[Tensor]:
+    loops, schedule = context.loops_around(stage), context.schedule
+    inputs = stage.op.input_tensors if loops and not stage.op.reduce_axis else ()
+    return [tensor for tensor in inputs if context.loops_around(schedule[tensor]) == loops]
+
+
+def _copy_columns(context: Context, stage: Stage, tensor: Tensor) -> None:
+    """A patch is stored in the tensor that it reads, so no gather can be moved out of its loops."""
+    op = stage.op
+    assert isinstance(op, ComputeOp)
+    *rows, last = [each.var for each in op.definition.elements] or [None]
+    loads = [load for load in loads_of(op.definition.values) if load.tensor is tensor]
+    if len(accesses(op, tensor)) == len(loads):
+        columns = [
+            place
+            for place, load in enumerate(loads)
+            if any(last in index.variables for index in load.operands[:-1])
+            and not load.variables.issuperset(rows)
+            and not any(index.reads_memory for index in load.operands)
+        ]
+        _copy_out(context, stage, tensor, columns)
 
 
 def _copy_slices(context: Context, stage: Stage, state: Tensor, first: int) -> None:
@@ -53,12 +82,14 @@ def _copy_slices(context: Context, stage: Stage, state: Tensor, first: int) -> N
         and not any(index.reads_memory for index in loads[place].operands)
         for place in others
     )
-    if not are_slices or 2 * row <= context.target.cache_bytes[0]:
-        return
-    for place in reversed(others):
+    if are_slices and len(others) < len(loads) and 2 * row > context.target.cache_bytes[0]:
+        _copy_out(context, stage, state, others)
+
+
+def _copy_out(context: Context, stage: Stage, state: Tensor, places: Sequence[int]) -> None:
+    for place in reversed(places):
         copy = context.schedule[stage.pack(state, access=place)]
-        last = copy.op.axis[-1]
         if len(copy.op.axis) > 1:
-            copy.vectorize(last)
+            copy.vectorize(copy.op.axis[-1])
         context.scheduled.add(copy)
         context.stored.add(copy)

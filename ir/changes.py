@@ -9,7 +9,7 @@ from .arith.affine import constant_difference
 from .arith.analyzer import Analyzer
 from .arith.conditions import literals, negate
 from .definition import Dimension, is_own_element
-from .expr import Const, Expr, TensorLoad, operator_of
+from .expr import ONE, ZERO, Const, Expr, TensorLoad, operator_of
 from .indexing import to_index
 from .operators import all_of
 from .tensor import Tensor
@@ -34,6 +34,15 @@ def copied_tensor(value: Expr, elements: Sequence[Dimension], result: Tensor) ->
     """The tensor that `value` is the same element of, if `result` could be stored in it."""
     is_copy = isinstance(value, TensorLoad) and is_own_element(value, elements)
     return value.tensor if is_copy and have_one_form(value.tensor, result) else None  # type: ignore[attr-defined]
+
+
+def is_at(load: TensorLoad, elements: Sequence[Dimension], origin: Sequence[Expr]) -> bool:
+    """Whether a load reads the element being computed, counted from `origin`."""
+    return all(
+        constant_difference(index, start + own.var) == 0
+        or (own.extent is ONE and constant_difference(index, start) == 0)
+        for index, start, own in zip(load.operands, origin, elements, strict=True)
+    )
 
 
 def _both(first: Sequence[Path], second: Sequence[Path]) -> list[Path]:
@@ -68,8 +77,8 @@ def _leaves_unchanged(operator: str | None, value: Expr) -> bool:
 
 
 class _Comparison:
-    def __init__(self, elements: Sequence[Dimension], base: Tensor):
-        self.elements, self.base = elements, base
+    def __init__(self, elements: Sequence[Dimension], base: Tensor, origin: Sequence[Expr]):
+        self.elements, self.base, self.origin = elements, base, origin
 
     def differs(self, value: Expr, depth: int, operator: str | None = None) -> list[Path]:
         """Where `value` is not the base's element, or with an `operator`, not its identity."""
@@ -84,7 +93,7 @@ class _Comparison:
         if operator is not None:
             return [] if _leaves_unchanged(operator, value) else _EVERYWHERE
         if isinstance(value, TensorLoad):
-            is_old = value.tensor is self.base and is_own_element(value, self.elements)
+            is_old = value.tensor is self.base and is_at(value, self.elements, self.origin)
             return [] if is_old else _EVERYWHERE
         if operator_of(value) in ("add", "sub", "mul", "div") and depth < _DEEPEST:
             old, change = value.operands
@@ -94,10 +103,17 @@ class _Comparison:
 
 
 def changed_paths(
-    value: Expr, elements: Sequence[Dimension], base: Tensor, inside: Analyzer
+    value: Expr,
+    elements: Sequence[Dimension],
+    base: Tensor,
+    inside: Analyzer,
+    origin: Sequence[Expr] | None = None,
 ) -> list[Path]:
-    """Paths outside which `value` is just the same element of `base`. An empty one holds always."""
-    paths = _Comparison(elements, base).differs(value, 0)
+    """Paths outside which `value` is just the same element of `base`. An empty one holds always.
+
+    With an `origin`, the elements are those of `base` from there on.
+    """
+    paths = _Comparison(elements, base, origin or [ZERO] * base.ndim).differs(value, 0)
     return _EVERYWHERE if not all(paths) else list(_possible(paths, inside))
 
 

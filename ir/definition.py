@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from .expr import Const, Expr, TensorLoad, Var
+from .arith.affine import affine
+from .expr import Const, Expr, TensorLoad, Var, index_constant
 from .indexing import normalize, to_index
 from .tensor import IterVar, Reducer
 
@@ -74,6 +75,13 @@ def define(
 
     def dimension(axis: IterVar) -> Dimension:
         start, extent = to_index(axis.range.min, axes), to_index(axis.range.extent, axes)
+        if (
+            axis not in elements
+            and extent.operands
+            and not extent.reads_memory
+            and (form := affine(extent)).is_constant
+        ):
+            extent = index_constant(max(form.constant, 0))  # as in range(first, first + 8)
         return Dimension(axis, axis.var.index, start, extent)
 
     dimensions = {axis: dimension(axis) for axis in dict.fromkeys((*elements, *domain))}

@@ -43,6 +43,7 @@ class Node:
     definition: Definition | None  # None for an extern or a loop
     site: Site | None = None
     epilogue: Epilogue | None = None
+    changes: Expr = TRUE  # the elements that a reduction must store, if it overwrites a tensor
     step: Step | None = None  # a loop's
     # It runs inside the first `level` loops of `parent`.
     parent: Node | None = None

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from ...ir.arith.analyzer import Analyzer
 from ...ir.arith.interval import holds_somewhere
+from ...ir.arith.solve import conjuncts
 from ...ir.expr import ZERO, Expr
 from ...ir.statement import If, Statement
 from ...ir.tensor import IterVar
@@ -148,6 +149,8 @@ def _exact_guards(nest: Nest) -> Iterator[Guard]:
             yield Guard(condition, level, axis.iter_type != IterVar.DataPar, split)
     for split, condition in remainders.items():
         yield Guard(condition, 0, False, split)
+    for condition in conjuncts(nest.node.changes):
+        yield Guard(substitute(condition, nest.values), 0, False)
     # Last and innermost, because the guards of a split usually imply them.
     for condition in () if protects else nest.forced:
         yield Guard(condition, len(nest.loops), True)

@@ -15,7 +15,7 @@ from ...ir.arith import integer_sets
 from ...ir.arith.affine import constant_difference
 from ...ir.arith.analyzer import Analyzer
 from ...ir.arith.conditions import as_relation
-from ...ir.changes import changed_paths, copied_tensor, have_one_form, inside_of
+from ...ir.changes import changed_paths, copied_tensor, have_one_form, inside_of, is_at
 from ...ir.definition import Definition, is_own_element
 from ...ir.expr import TRUE, ZERO, Expr, TensorLoad, Var
 from ...ir.operation import ComputeOp, ScanOp, ScatterOp, topological_order
@@ -147,9 +147,7 @@ class _Finder:
             for load, scope in _reads(node, base, self.outer):
                 pairs = zip(load.operands, written, strict=True)
                 is_own = all(constant_difference(*pair) == 0 for pair in pairs) or (
-                    not is_scatter
-                    and all(start is ZERO for start in origin)
-                    and is_own_element(load, definition.elements)
+                    not is_scatter and is_at(load, definition.elements, origin)
                 )
                 if not (is_own and _may_read_own_element(node, base)):
                     others.append((load, scope))
@@ -166,25 +164,41 @@ class _Finder:
     def _condition(self, tensor: Tensor, base: Tensor) -> Expr | None:
         """Where a compute must store to turn `base` into `tensor`, or None if it cannot do so."""
         if (tensor, base) not in self._conditions:
-            self._conditions[tensor, base] = self._find_condition(self.makers[tensor], base)
+            found = self._find_condition(self.makers[tensor], base, [ZERO] * base.ndim)
+            self._conditions[tensor, base] = found
         return self._conditions[tensor, base]
 
-    def _find_condition(self, node: Node, base: Tensor) -> Expr | None:
-        definition, origin = _definition_of(node), [ZERO] * base.ndim
-        paths: list[tuple[Expr, ...]] = [()]
-        if definition.reducer is None and len(node.outputs) == 1:
-            inside = inside_of(definition.elements, self.outer.analyzer)
-            paths = changed_paths(definition.values[0], definition.elements, base, inside)
-        where = any_of(all_of(x for x in path if not x.reads_memory) for path in paths)
-        # Bounds cut the loops short. Any other test costs more than storing the old value does.
-        relations = (as_relation(x) for path in paths for x in path if not x.reads_memory)
+    def _changes(self, node: Node, base: Tensor, origin: Sequence[Expr]) -> tuple[Expr, bool]:
+        """Where a compute may differ from `base`, and whether only bounds say so.
+
+        Bounds cut the loops short. Any other test costs more than storing the old value does.
+        """
+        definition = _definition_of(node)
+        if len(node.outputs) > 1 or (definition.reducer and not node.epilogue):
+            return TRUE, False
+        (value,) = node.epilogue.values if node.epilogue else definition.values
+        inside = inside_of(definition.elements, self.outer.analyzer)
+        paths = changed_paths(value, definition.elements, base, inside, origin)
+        results = set(node.epilogue.variables if node.epilogue else ())
+        parts = [
+            [x for x in path if not (x.reads_memory or results & x.variables)] for path in paths
+        ]
         are_bounds = len(paths) <= 1 and all(
             each and each[0] != "ne" and all(isinstance(x, Var) for x in each[1].coefficients)
-            for each in relations
+            for each in (as_relation(x) for path in parts for x in path)
         )
+        return any_of(map(all_of, parts)), are_bounds
+
+    def _find_condition(self, node: Node, base: Tensor, origin: Sequence[Expr]) -> Expr | None:
+        where, are_bounds = self._changes(node, base, origin)
+        # Skipping a reduction's tile skips what is attached to it, which must leave nothing behind.
+        inside = (x for x in self.graph.nodes if node.epilogue and root_of(x) is root_of(node))
+        if any(x.is_stored_whole or x.result.storage.slides or x.host for x in inside):
+            where = TRUE
         if self._is_clear(node, base, origin, TRUE):
             return where if are_bounds else TRUE
-        return where if where is not TRUE and self._is_clear(node, base, origin, where) else None
+        is_plain = where is not TRUE and node.epilogue is None
+        return where if is_plain and self._is_clear(node, base, origin, where) else None
 
     def _wait_for_readers(self, writer: Node, bases: Sequence[Tensor]) -> bool:
         """Put `writer` after the others that read or make `bases`, unless one of them needs it."""
@@ -241,8 +255,7 @@ class _Finder:
         for base in sorted(ranks, key=ranks.__getitem__):
             if self._wait_for_readers(node, [base]):
                 self._take(tensor, base)
-                if conditions[base] is not TRUE:
-                    node.definition = replace(_definition_of(node), condition=conditions[base])
+                _store_only(node, conditions[base])
                 return base
         return None
 
@@ -298,7 +311,9 @@ class _Finder:
         ):
             return
         self.readers[base] = [each for each in self.readers[base] if each is not node]
-        if self._is_clear(maker, base, origin, TRUE) and self._wait_for_readers(maker, [base]):
+        where = self._find_condition(maker, base, origin)
+        if where is not None and self._wait_for_readers(maker, [base]):
+            _store_only(maker, where)
             self.found.patches[patch] = Pasted(base, tuple(origin))
             self.replaced.add(patch)
             self.pastes.add(node)
@@ -331,6 +346,13 @@ class _Finder:
             order = topological_order(self.earlier, self.earlier.__getitem__)  # type: ignore[arg-type]
             self.found.order = [x for x in order if x not in self.pastes]  # type: ignore[misc,comparison-overlap]
         return self.found
+
+
+def _store_only(node: Node, where: Expr) -> None:
+    if node.epilogue is not None:
+        node.changes = where
+    elif where is not TRUE:
+        node.definition = replace(_definition_of(node), condition=where)
 
 
 def _is_compute(node: Node) -> bool:
