@@ -49,14 +49,14 @@ def _copy_columns(context: Context, stage: Stage, tensor: Tensor) -> None:
     """A patch is stored in the tensor that it reads, so no gather can be moved out of its loops."""
     op = stage.op
     assert isinstance(op, ComputeOp)
-    *rows, last = [each.var for each in op.definition.elements] or [None]
+    axes = [each.var for each in op.definition.elements]
     loads = [load for load in loads_of(op.definition.values) if load.tensor is tensor]
-    if len(accesses(op, tensor)) == len(loads):
+    if axes and len(accesses(op, tensor)) == len(loads):
         columns = [
             place
             for place, load in enumerate(loads)
-            if any(last in index.variables for index in load.operands[:-1])
-            and not load.variables.issuperset(rows)
+            if any(axes[-1] in index.variables for index in load.operands[:-1])
+            and not load.variables.issuperset(axes[:-1])
             and not any(index.reads_memory for index in load.operands)
         ]
         _copy_out(context, stage, tensor, columns)
