@@ -99,6 +99,7 @@ class Body:
     is_output: bool
     is_scatter: bool
     in_scan: bool
+    times: Axes  # those that the scans around it hold at one position
     commuting: Axes  # those of `ordered` whose updates may come in any order
     conditioned: Axes  # those on which it depends whether a term counts
     # If it sums in float32 the products of its two operands, their dtype before any widening.
@@ -368,6 +369,7 @@ def _node(context: Context, view: View, epilogue: View | None) -> Node:
         is_output=result.stage.is_output,
         is_scatter=view.is_scatter,
         in_scan=view.in_scan,
+        times=_mask(axes, view.times.__contains__),
         commuting=_mask(view.spatial, lambda axis: _commutes(view, axis)),
         conditioned=view.linearizer.axes_of(definition.condition),
         factors=describer.factors(),

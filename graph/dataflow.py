@@ -9,26 +9,32 @@ from ..ir.expr import ONE, ZERO
 from ..ir.operation import ComputeOp, ScanOp, ScatterOp
 from ..schedule.schedule import Schedule
 from ..schedule.stage import Stage
+from ..te.recurrence import rows_per_step
 from .context import Context
 from .views import View, loads_of
 
 
-def _cell_stages(schedule: Schedule) -> set[Stage]:
-    scans = [stage.op for stage in schedule.stages if isinstance(stage.op, ScanOp)]
-    return {schedule[op] for scan in scans for op in scan.cell}
+def _time_dimensions(schedule: Schedule) -> dict[Stage, set[int]]:
+    """For each stage in the step of a scan, the dimensions along which it computes one position."""
+    found: dict[Stage, set[int]] = defaultdict(set)
+    for scan in (stage.op for stage in schedule.stages if isinstance(stage.op, ScanOp)):
+        for op, rows in rows_per_step(scan).items():
+            found[schedule[op]].add(0 if rows is None else rows.dimension)
+    return found
 
 
 def views_of(context: Context) -> dict[Stage, View]:
-    cell, views = _cell_stages(context.schedule), {}
+    cell, views = _time_dimensions(context.schedule), {}
     for stage in context.schedule.stages:
         has_loops = not stage.is_inlined and stage not in context.scheduled
         if isinstance(stage.op, ComputeOp | ScatterOp) and has_loops:
             view = views[stage] = context.view_of(stage)
-            if stage in cell:
-                view.in_scan = True
-                if view.spatial:  # it computes one row at a time
-                    view.extents[view.spatial[0]] = 1
-                    view.static.add(view.spatial[0])
+            view.in_scan = stage in cell
+            for dimension in cell.get(stage, ()) if view.definition.elements else ():
+                if (place := view.definition.axis_along(dimension)) is not None:
+                    view.extents[axis := view.definition.domain[place].axis] = 1
+                    view.static.add(axis)
+                    view.times.add(axis)
     return views
 
 

@@ -38,6 +38,7 @@ class Member(NamedTuple):
     reaches: tuple[Reach | None, ...]  # for each spatial axis; None where all of it is needed
     repeats: int = 1  # the steps of the scan whose cell it is in
     rows: int = 1  # how many rows of that scan are stored
+    time: int = 0  # the dimension along which those rows lie
 
 
 class Step(NamedTuple):
@@ -118,15 +119,19 @@ class _Cutter:
 
     def _units(self, nodes: Sequence[Node]) -> list[Unit]:
         schedule = self.context.schedule
-        owners = {x.stage: Unit([node], node.view.stage) for node in nodes for x in [node.result]}
+        by_stage = {node.result.stage: node for node in nodes}
+        owners = {stage: Unit([node], node.view.stage) for stage, node in by_stage.items()}
         for stage in schedule.stages:
             if isinstance(op := stage.op, ScanOp):
+                # An outer scan comes later, and takes over the nodes of those inside it.
                 parts = [schedule[x] for x in (*reversed(op.cell), *(init.op for init in op.init))]
-                own = [owners[part].nodes[0] for part in dict.fromkeys(parts) if part in owners]
-                owners |= dict.fromkeys([*(x.result.stage for x in own), stage], Unit(own, stage))
+                own = [by_stage[part] for part in dict.fromkeys(parts) if part in by_stage]
+                members = [*(x.result.stage for x in own), *(schedule[x] for x in op.nested_scans)]
+                owners |= dict.fromkeys([*members, stage] if own else (), Unit(own, stage))
                 for result, *others in zip(
                     stage.origin_op.outputs, op.init, op.update, op.state_placeholder, strict=True
                 ):
+                    others += [x for x, holder in self.storage.items() if holder is others[1]]
                     self.storage |= dict.fromkeys(others, result)
         owners |= {node.view.stage: owners[node.result.stage] for node in nodes}
         readers = readers_of(schedule)
@@ -177,12 +182,15 @@ class _Cutter:
         slope = skew_slope(op) if isinstance(op, ScanOp) and is_plain else None
         return Group(units, kernel_of(tuple(members), step, slope), numbers)
 
-    def _repeats(self, unit: Unit, node: Node) -> tuple[int, int]:
+    def _repeats(self, unit: Unit, node: Node) -> tuple[int, int, int]:
         if not (isinstance(op := unit.stage.op, ScanOp) and node.view.in_scan):
-            return 1, 1
-        steps = self.context.sizes.estimate(to_index(op.scan_axis.range.extent))
+            return 1, 1, 0
+        around = [op, *(x for x in op.nested_scans if node.view.stage.origin_op in x.cell)]
+        estimate = self.context.sizes.estimate
+        steps, *inner = (estimate(to_index(each.scan_axis.range.extent)) for each in around)
         is_state = node.tensors[-1] in self.storage
-        return steps, (live_rows(self.context.schedule, op) or steps) if is_state else 1
+        rows = (live_rows(self.context.schedule, op) or steps) if is_state else 1
+        return steps * math.prod(inner), rows, op.dimension if is_state else 0
 
     def _may_join(self, unit: Unit, group: Group) -> bool:
         context, stages = self.context, [unit.stage, *(x.result.stage for x in unit.nodes)]
@@ -192,6 +200,7 @@ class _Cutter:
             and not any(x.is_output or x.origin_op in context.constants for x in stages)
             and context.stored.isdisjoint(stages)
             and context.loops_around(unit.stage) == context.loops_around(group.units[0].stage)
+            and not (isinstance(unit.stage.op, ScanOp) and unit.stage.op.nested_scans)
             and not any(_stands_alone(node) or node.view.splits for node in unit.nodes)
         )
 

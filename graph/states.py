@@ -7,7 +7,6 @@ copied out before the step.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from ..ir.changes import have_one_form
@@ -22,10 +21,13 @@ from .views import loads_of
 
 def update_states_in_place(context: Context) -> None:
     schedule = context.schedule
+    # In a nested scan, a copy would hide that the rows of the outer one are independent.
+    nested = {x for each in schedule.stages if isinstance(each.op, ScanOp) for x in each.op.cell}
     for stage in list(schedule.stages):
         if isinstance(op := stage.op, ScanOp):
-            if len(op.update) == 1 and len(op.cell) == 1 and live_rows(schedule, op) == 2:
-                _copy_slices(context, schedule[op.update[0]], op.state_placeholder[0], 1)
+            is_single = len(op.update) == len(op.cell) == 1 and isinstance(op.cell[0], ComputeOp)
+            if is_single and op not in nested and live_rows(schedule, op) == 2:
+                _copy_slices(context, schedule[op.update[0]], op.state_placeholder[0], op.dimension)
         elif isinstance(op, IterateOp) and stage not in context.in_blocks:
             for state in op.state_placeholder:
                 # A row that was copied out must not be inlined again.
@@ -34,7 +36,7 @@ def update_states_in_place(context: Context) -> None:
         elif isinstance(op, ComputeOp) and stage not in context.in_blocks:
             for tensor in _changing_inputs(context, stage):
                 if have_one_form(tensor, op.output(0)):
-                    _copy_slices(context, stage, tensor, 0)
+                    _copy_slices(context, stage, tensor, None)
                 elif stage in context.stored:
                     _copy_columns(context, stage, tensor)
 
@@ -62,20 +64,20 @@ def _copy_columns(context: Context, stage: Stage, tensor: Tensor) -> None:
         _copy_out(context, stage, tensor, columns)
 
 
-def _copy_slices(context: Context, stage: Stage, state: Tensor, first: int) -> None:
-    """The dimensions before `first` are time."""
+def _copy_slices(context: Context, stage: Stage, state: Tensor, time: int | None) -> None:
+    """`time` is the dimension of a scan's steps."""
     op = stage.op
     assert isinstance(op, ComputeOp)
     definition = op.definition
     loads = [load for load in loads_of(definition.values) if load.tensor is state]
     if definition.reducer is not None or len(accesses(op, state)) != len(loads):
         return
-    row = context.sizes.bytes(state) // math.prod(context.sizes.shape(state)[:first])
-    own = [each.var for each in definition.elements[first:]]
+    row = context.sizes.bytes(state) // (1 if time is None else context.sizes.shape(state)[time])
+    own = {each.var: n for n, each in enumerate(definition.elements) if n != time}
     others = [
         place
         for place, load in enumerate(loads)
-        if any(index is not var for index, var in zip(load.operands[first:], own, strict=True))
+        if any(load.operands[n] is not var for var, n in own.items())
     ]
     are_slices = all(
         not loads[place].variables.issuperset(own)

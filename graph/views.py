@@ -76,6 +76,7 @@ class View:
         self.name = stage.origin_op.name
         self.tensor = stage.origin_op.output(0)
         self.in_scan = False
+        self.times: set[IterVar] = set()  # the axes that the scans around it hold at one position
         # Axes of the stage that it has in two: the outer one, the inner one and its extent.
         self.splits: dict[IterVar, tuple[IterVar, IterVar, int]] = {}
         # Each entry holds its indices, so that the ids in its key stay valid.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from .arith.affine import affine
-from .expr import Const, Expr, TensorLoad, Var, index_constant
+from .expr import ZERO, Const, Expr, TensorLoad, Var, index_constant
 from .indexing import normalize, to_index
 from .tensor import IterVar, Reducer
 
@@ -44,6 +44,23 @@ class Definition:
     def expressions(self) -> list[Expr]:
         bounds = [bound for each in self.domain for bound in (each.start, each.extent)]
         return [*self.write_index, *self.values, self.condition, *self.initial, *bounds]
+
+    def axis_along(self, dimension: int) -> int | None:
+        """The place in the domain of the axis that is itself the index along a dimension, if any.
+
+        A slice of the result then comes from a slice of the domain. A compute has one for each.
+        """
+        index, axes = self.write_index[dimension], {each.var for each in self.domain}
+        if index is self.elements[dimension].var:
+            return dimension
+        if any(index is earlier for earlier in self.write_index[:dimension]):
+            return None
+        for place, each in enumerate(self.domain):
+            if each.start is not ZERO or each.extent.reads_memory or axes & each.extent.variables:
+                break
+            if each.var is index:
+                return place
+        return None
 
     def map(self, visit: Callable[[Sequence[Expr]], Sequence[Expr]]) -> Definition:
         """The definition over `visit(self.expressions())`."""

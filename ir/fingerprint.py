@@ -25,6 +25,8 @@ _FIRST_VERSION = {
     ("Checked", "message"): 2,
     ("IterVar", "thread_tag"): 2,
 }
+# A later field that is left out while it has this value, which is what every older program means.
+_DEFAULTS = {("ScanOp", "dimension"): 0, ("ScanOp", "reverse"): False}
 # These have fixed places in an entry.
 _POSITIONAL = ("name", "operands")
 
@@ -92,7 +94,12 @@ class _Describer:
     def _fields(self, value: object) -> list[Any]:
         kind: type = type(value)
         key_fields(value)  # refuses an undeclared attribute
-        return [(x, self.describe(getattr(value, x))) for x in _layout(kind, self.version)]
+        names = _layout(kind, self.version)
+        if isinstance(value, Operation):
+            names = [
+                x for x in names if _DEFAULTS.get((kind.__name__, x), ...) != getattr(value, x)
+            ]
+        return [(x, self.describe(getattr(value, x))) for x in names]
 
     def _node(self, node: Expr) -> Any:
         operands = [self.numbers[id(operand)] for operand in node.operands]

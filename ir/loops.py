@@ -137,9 +137,7 @@ def tensors_needed(op: Operation) -> list[Tensor]:
         return list(dict.fromkeys([*op.init, *body_of(op).captured]))
     if not isinstance(op, ScanOp):
         return op.input_tensors
-    inside = {*op.cell, *(state.op for state in op.state_placeholder)}
-    read = [tensor for each in op.cell for tensor in each.input_tensors if tensor.op not in inside]
-    return list(dict.fromkeys([*op.init, *read]))
+    return list(dict.fromkeys([*op.init, *op.outside_inputs]))
 
 
 def step_requirements(loop: IterateOp) -> list[Requirement]:

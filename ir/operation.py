@@ -10,7 +10,8 @@ from .buffer import Buffer
 from .definition import Definition, define
 from .dtype import DType
 from .errors import ExpressionError, user_location
-from .expr import TRUE, Expr, Reduce, TensorLoad, Var
+from .expr import ONE, TRUE, ZERO, Expr, Reduce, TensorLoad, Var
+from .indexing import to_index
 from .statement import Statement
 from .tensor import IterVar, Reducer, Tensor
 from .traverse import memory_nodes
@@ -204,10 +205,12 @@ class ScatterOp(Operation):
 
 
 class ScanOp(Operation):
-    """A recurrence along dimension 0: `init` gives the first rows and `update` each later one.
+    """A recurrence along `dimension`: `init` gives the first rows and `update` each later one.
 
     Row t of an update reads only earlier rows of the state placeholders, which stand for the
-    outputs. Every init and update is a distinct output of a ComputeOp.
+    outputs. In `reverse`, the rows run from the last to the first, though `scan_axis` still counts
+    upwards. Every init is a distinct output of a ComputeOp. An update may also be that of a
+    scatter, or of a scan along another dimension.
     """
 
     scan_axis: IterVar
@@ -215,6 +218,8 @@ class ScanOp(Operation):
     update: list[Tensor]
     state_placeholder: list[Tensor]
     inputs: list[Tensor]
+    dimension: int
+    reverse: bool
 
     def __init__(
         self,
@@ -226,8 +231,11 @@ class ScanOp(Operation):
         inputs: Sequence[Tensor] = (),
         tag: str = "",
         attrs: Mapping[str, Any] | None = None,
+        dimension: int = 0,
+        reverse: bool = False,
     ):
         super().__init__(name, [(each.shape, each.dtype) for each in update], tag, attrs)
+        self.dimension, self.reverse = dimension, reverse
         self.scan_axis = scan_axis
         self.init = list(init)
         self.update = list(update)
@@ -237,17 +245,61 @@ class ScanOp(Operation):
     def _find_inputs(self) -> Iterable[Tensor]:
         return [*self.init, *self.update]
 
+    @property
+    def rows(self) -> Expr:
+        return to_index(self.update[0].shape[self.dimension])
+
+    @property
+    def given_rows(self) -> Expr:
+        return to_index(self.init[0].shape[self.dimension])
+
+    @property
+    def first_given_row(self) -> Expr:
+        """The row of the result that is row 0 of its init."""
+        return self.rows - self.given_rows if self.reverse else ZERO
+
+    def row(self, step: Expr) -> Expr:
+        """The row that is written at a position of `scan_axis`, and also the converse."""
+        return self.rows - ONE - step if self.reverse else step
+
     @cached_property
     def cell(self) -> tuple[Operation, ...]:
-        """What runs at each step, producers first: the updates and all that reads the state."""
-        inside = {state.op for state in self.state_placeholder}
-        updates = {update.op for update in self.update}
-        cell = []
-        for op in topological_order(update.op for update in self.update):
-            if op in updates or any(tensor.op in inside for tensor in op.input_tensors):
+        """What runs at each step, producers first: the updates and all that reads the state.
+
+        A scan among those brings its own inits and cell.
+        """
+        inside = {tensor.op for tensor in (*self.state_placeholder, *self.update)}
+        order = topological_order(update.op for update in self.update)
+        for op in order:
+            if op in inside or any(tensor.op in inside for tensor in op.input_tensors):
                 inside.add(op)
-                cell.append(op)
-        return tuple(cell)
+        for scan in [op for op in inside if isinstance(op, ScanOp)]:
+            inside.update(scan.parts)
+        return tuple(op for op in order if op in inside and not isinstance(op, PlaceholderOp))
+
+    @property
+    def parts(self) -> list[Operation]:
+        """The inits and the cell, which run wherever the scan does."""
+        return list(dict.fromkeys([*(init.op for init in self.init), *self.cell]))
+
+    @property
+    def nested_scans(self) -> list[ScanOp]:
+        """Those in its cell at any depth, the innermost first."""
+        return [op for op in self.cell if isinstance(op, ScanOp)]
+
+    @property
+    def direct_cell(self) -> list[Operation]:
+        """The cell without the parts of nested scans."""
+        nested = {op for scan in self.nested_scans for op in scan.parts}
+        return [op for op in self.cell if op not in nested]
+
+    @property
+    def outside_inputs(self) -> list[Tensor]:
+        """What the cell reads, other than its own stages and the states."""
+        states = (x.op for scan in (self, *self.nested_scans) for x in scan.state_placeholder)
+        inside = {*self.cell, *states}
+        reads = (tensor for op in self.cell for tensor in op.input_tensors)
+        return list(dict.fromkeys(tensor for tensor in reads if tensor.op not in inside))
 
 
 class IterateOp(Operation):

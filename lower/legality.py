@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from ..ir.arith import integer_sets
 from ..ir.arith.analyzer import Analyzer
+from ..ir.arith.conditions import negate
 from ..ir.arith.injectivity import determined_variables
 from ..ir.arith.interval import Interval, holds_somewhere, relax
 from ..ir.arith.solve import conjuncts, solve_for
@@ -20,13 +21,25 @@ from ..ir.buffer import Buffer
 from ..ir.definition import Definition
 from ..ir.dtype import INDEX
 from ..ir.errors import ExpressionError, ScheduleError
-from ..ir.expr import Call, Checked, Expr, Load, TensorLoad, Var, index_constant, operator_of
+from ..ir.expr import (
+    FALSE,
+    ZERO,
+    Call,
+    Checked,
+    Expr,
+    Load,
+    TensorLoad,
+    Var,
+    index_constant,
+    operator_of,
+)
 from ..ir.indexing import to_index
-from ..ir.operation import ComputeOp, ExternOp, Operation, ScanOp
+from ..ir.operation import ComputeOp, ExternOp, Operation, ScanOp, ScatterOp
 from ..ir.operators import all_of, binary, select, zero
 from ..ir.statement import Block, For, Statement, Store, buffers_used, walk
 from ..ir.traverse import rebuild, substitute, substitute_all, transform
-from .footprints import Box, footprint, hull
+from ..schedule.scans import independent_dimensions
+from .footprints import footprint, hull
 from .scopes import (
     Scope,
     child_scopes,
@@ -57,27 +70,30 @@ def _narrowed(scope: Scope, outer: Scope, box: Mapping[Var, Interval]) -> dict[V
 def needed_elements(op: ScanOp) -> dict[Operation, Expr]:
     """For each stage of a scan's cell, a condition on its axes that holds of every element that
     some step needs. Raises unless step t reads only rows of the state that come before row t."""
-    time, steps = Var("step"), op.scan_axis.range
-    first = to_index(steps.min)
+    time = Var("step")
     outer = outermost_scope(tensor.shape for tensor in (*op.init, *op.update))
-    outer = outer.loop(time, first, first + to_index(steps.extent))
-    states = {state.op for state in op.state_placeholder}
-    # The boxes of each operation that one step needs, in terms of the step.
-    needs: dict[Operation, list[Box]] = defaultdict(list)
+    rows = (ZERO, op.rows - op.given_rows) if op.reverse else (op.given_rows, op.rows)
+    outer = outer.loop(time, *rows)
+    states, unknown = {state.op for state in op.state_placeholder}, Interval(None, None)
+    # The boxes of each operation that one step needs, in terms of the row that it writes.
+    needs: dict[Operation, list[dict[int, Interval]]] = defaultdict(list)
     for update in op.update:
-        needs[update.op].append([Interval(time, time), *[Interval(None, None)] * (update.ndim - 1)])
+        needs[update.op].append({op.dimension: Interval(time, time)})
     cell = dict.fromkeys(op.cell)
     conditions: dict[Operation, Expr] = {}
     for stage in reversed(cell):
-        if not isinstance(stage, ComputeOp):
-            raise ExpressionError(
-                f"{stage.name!r} reads the state of scan {op.name!r}, so it must be a te.compute",
-                location=stage.location,
-            )
+        rank = range(min(tensor.ndim for tensor in stage.outputs))
+        sides = hull(([x.get(n, unknown) for n in rank] for x in needs[stage]), outer.analyzer)
+        if isinstance(stage, ScanOp):
+            for tensor in stage.input_tensors:
+                needs[tensor.op].append({n: sides[n] for n in independent_dimensions(stage)})
+            continue
+        assert isinstance(stage, ComputeOp | ScatterOp)
         definition = stage.definition
-        sides = hull(needs[stage], outer.analyzer)
-        box = {each.var: side for each, side in zip(definition.elements, sides, strict=True)}
+        axes = {n: place for n in rank if (place := definition.axis_along(n)) is not None}
+        box = {definition.elements[n].var: sides[n] for n in axes}
         conditions[stage] = _in_any_step(box, outer)
+        box |= {definition.domain[place].var: sides[n] for n, place in axes.items()}
         for node, scopes in memory_scopes(definition_scopes(definition, outer)):
             if not isinstance(node, TensorLoad):
                 continue
@@ -85,8 +101,8 @@ def needed_elements(op: ScanOp) -> dict[Operation, Expr]:
                 if node.tensor.op in states:
                     _check_row(op, stage, node, _within(scope, box), time)
                 elif node.tensor.op in cell:
-                    ranges = _narrowed(scope, outer, box)
-                    needs[node.tensor.op].append(footprint(node.operands, ranges, outer.analyzer))
+                    read = footprint(node.operands, _narrowed(scope, outer, box), outer.analyzer)
+                    needs[node.tensor.op].append(dict(enumerate(read)))
     return conditions
 
 
@@ -97,7 +113,7 @@ def _in_any_step(box: Mapping[Var, Interval], steps: Scope) -> Expr:
 
 
 def only_where(definition: Definition, needed: Expr) -> Definition:
-    """A compute's definition, reading nothing for the elements that are not `needed`.
+    """A definition that reads nothing for the elements that are not `needed`.
 
     A scan's update is written for all rows, though `state[t - 1]` means nothing in the first.
     """
@@ -109,7 +125,12 @@ def only_where(definition: Definition, needed: Expr) -> Definition:
     def guard(expr: Expr) -> Expr:
         return select(needed, expr, zero(expr.dtype), "if_then_else") if expr.reads_memory else expr
 
-    return definition.map(lambda exprs: list(map(guard, exprs)))
+    pairs = zip(definition.elements, definition.write_index, strict=True)
+    if not (indices := {each.var: index for each, index in pairs if index is not each.var}):
+        return definition.map(lambda exprs: list(map(guard, exprs)))
+    # A scatter skips the points that go to such elements.
+    condition = select(substitute(needed, indices), definition.condition, FALSE, "if_then_else")
+    return replace(definition, condition=condition, initial=tuple(map(guard, definition.initial)))
 
 
 def _within(scope: Scope, box: Mapping[Var, Interval]) -> Scope:
@@ -120,16 +141,23 @@ def _within(scope: Scope, box: Mapping[Var, Interval]) -> Scope:
 
 
 def _check_row(op: ScanOp, stage: Operation, load: TensorLoad, scope: Scope, time: Var) -> None:
-    row = load.operands[0]
-    if scope.analyzer.can_prove(row < time):
+    row = load.operands[op.dimension]
+    is_finished = row > time if op.reverse else row < time
+    if scope.analyzer.can_prove(is_finished):
         return
-    answer = integer_sets.satisfy([*scope.constraints(), row >= time])
+    answer = integer_sets.satisfy([*scope.constraints(), negate(is_finished)])
     if answer.status != "empty":
         example = f" (as at {answer.describe()})" if answer.status == "found" else ""
+        wrong, remedy = "a later", "earlier rows, as in state[t - 1], or clamp the row with te.min"
+        if op.reverse:
+            wrong, remedy = (
+                "an earlier",
+                "later rows, as in state[t + 1], or clamp the row with te.max",
+            )
         raise ExpressionError(
             f"{stage.name!r} reads row `{row}` of {load.tensor.name!r}, the state of scan "
-            f"{op.name!r}, which may be the row being written or a later one{example}",
-            "read only earlier rows, as in state[t - 1], or clamp the row with te.min",
+            f"{op.name!r}, which may be the row being written or {wrong} one{example}",
+            f"read only {remedy}",
             stage.location,
         )
 

@@ -39,8 +39,10 @@ def jobs_of(machine: Machine, kernel: Kernel, shared: Shared) -> list[tuple[Job,
     cut = {axis for each in shared for axis in each.order}
     shapes = {}
     for member, box in list(zip(kernel.members, boxes, strict=True))[:0:-1] if has_scratch else ():
-        rows = member.rows if member.repeats > 1 else box.stored[0]
-        shapes[member.tensors[-1]] = (rows, *box.stored[1 : member.body.spatial])
+        shape = list(box.stored[: member.body.spatial] or box.stored[:1])
+        if member.repeats > 1:
+            shape[member.time] = member.rows
+        shapes[member.tensors[-1]] = tuple(shape)
     for place, (member, box) in enumerate(zip(kernel.members, boxes, strict=True)):
         axes = sum(1 << n for n, x in enumerate(member.reaches) if x is not None and x.axis in cut)
         if kernel.step is not None and kernel.step.member == place and kernel.step_axis in cut:

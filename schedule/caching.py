@@ -57,7 +57,8 @@ def _cache_scan(stage: Stage, op: ScanOp, scope: str) -> tuple[Tensor, ...]:
         reason = "its states differ in shape, so one stage cannot copy them"
         stage.refuse("cache_write", reason, "copy each result with te.compute")
     parts = op.init, op.update, op.state_placeholder, op.inputs
-    cached = ScanOp(f"{op.name}.{scope}", op.scan_axis, *parts, op.tag, op.attrs)
+    order = op.dimension, op.reverse
+    cached = ScanOp(f"{op.name}.{scope}", op.scan_axis, *parts, op.tag, op.attrs, *order)
     cached.location = op.location
     stage.schedule.insert(cached, stage, after=False, scope=scope)
     axes = [spatial_axis(f"ax{place}", extent) for place, extent in enumerate(op.outputs[0].shape)]

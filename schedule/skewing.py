@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ..ir.operation import ScanOp
+from ..ir.operation import ComputeOp, ScanOp
 from ..ir.tensor import Tensor
 from .scans import CellStage, StepReads, written_cell
 
@@ -41,17 +41,17 @@ def _constraints(
         if any(x in step.reads for x in set(update.op.outputs).difference(op.update)):
             yield None  # an output that is no update is stored for one band only
         for tensor in (each for each in (state, update) if each in step.reads):
-            time, rows, *_ = step.reads[tensor]
+            rows = step.reads[tensor][1]
             if rows is None or rows.dimension != 1:
                 yield None
                 return
             yield _Constraint(reader, update, int(tensor is state), rows.high)
             if ring is None:
                 continue
-            if time is None or time.dimension != 0:
+            if (back := step.steps_back(tensor)) is None:
                 yield None
                 return
-            yield _Constraint(update, reader, ring + time.low, -rows.low)
+            yield _Constraint(update, reader, ring - back, -rows.low)
 
 
 def _least_lags(
@@ -70,7 +70,9 @@ def _least_lags(
 
 def find_skew(op: ScanOp, cell: Sequence[CellStage], rings: Sequence[int | None]) -> Skew | None:
     """The least legal skew, where `rings` gives the rows that are stored of each state."""
-    if any(state.ndim < 2 for state in op.state_placeholder):
+    if op.dimension or any(state.ndim < 2 for state in op.state_placeholder):
+        return None
+    if not all(isinstance(each, ComputeOp) for each in op.cell):
         return None
     reads = {update: StepReads(op, cell, update) for update in op.update}
     found = [x for update, step in reads.items() for x in _constraints(op, update, step, rings)]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,6 +21,18 @@ from ...te.recurrence import rows_per_step
 from .folding import Folder
 from .program import Environment, Program, integers, locate
 from .tiles import Tile, tiles
+
+# A slice of a tensor: one position along each of some dimensions.
+_Part = Mapping[int, int]
+# For the operations in a scan's step, the positions along some dimensions that are needed.
+_Needs = Mapping[Operation, Mapping[int, Sequence[int]]]
+
+
+def _narrowed(box: Sequence[range], part: _Part) -> list[range]:
+    return [
+        range(part[n], part[n] + (part[n] in side)) if n in part else side
+        for n, side in enumerate(box)
+    ]
 
 
 def shape_of(tensor: Tensor, environment: Environment) -> tuple[int, ...]:
@@ -165,16 +179,21 @@ def _boxes(op: ScatterOp, environment: Environment) -> Iterator[list[range]]:
 
 
 def run_scatter(op: ScatterOp, environment: Environment) -> None:
-    definition = op.definition
-    start = _Elements(op, definition, environment)
-    start.fill(start.box)
+    _scatter(op, _Elements(op, op.definition, environment), {})
+
+
+def _scatter(op: ScatterOp, start: _Elements, part: _Part) -> None:
+    definition, environment = op.definition, start.environment
+    start.fill(_narrowed(start.box, part))
+    points = {x: row for n, row in part.items() if (x := op.definition.axis_along(n)) is not None}
     shape = start.outputs[0].shape[:-1]
     targets = [output.reshape(-1, output.shape[-1]) for output in start.outputs]
     folder = definition.reducer and Folder(definition.reducer, op, environment)
     condition = definition.condition
     sent = [_guarded(condition, each) for each in (*definition.write_index, *definition.values)]
     program = Program([condition, *sent], op)
-    for tile in (x for box in _boxes(op, environment) for x in tiles(box, program.capacity)):
+    boxes = (_narrowed(box, points) for box in _boxes(op, environment))
+    for tile in (x for box in boxes for x in tiles(box, program.capacity)):
         mask, *results = program.run(environment, tile.points([d.var for d in definition.domain]))
         active = np.flatnonzero(tile.flatten(mask))
         if not active.size:
@@ -201,26 +220,79 @@ def run_scatter(op: ScatterOp, environment: Environment) -> None:
             target[written] = value[::-1][from_end]
 
 
+class _Steps:
+    """Runs a scan and those that are nested in it, whose stages are all stored whole."""
+
+    def __init__(self, op: ScanOp, environment: Environment):
+        self.environment, self.arrays = environment, environment.arrays
+        self.fillers: dict[Operation, _Elements] = {}
+        for each in op.cell:
+            if isinstance(each, ComputeOp):
+                self.fillers[each] = _filler(each, environment)
+            elif isinstance(each, ScatterOp):
+                self.fillers[each] = _Elements(each, each.definition, environment)
+        self.plans = {scan: rows_per_step(scan) for scan in (*op.nested_scans, op)}
+        for scan in self.plans:
+            states = allocate(scan, environment)
+            self.arrays.update(zip(scan.state_placeholder, states, strict=True))
+
+    @staticmethod
+    def _parts(op: Operation, needs: _Needs) -> Iterator[_Part]:
+        own = needs.get(op, {})
+        return (dict(zip(own, rows, strict=True)) for rows in itertools.product(*own.values()))
+
+    def _compute(self, op: Operation, needs: _Needs) -> None:
+        if isinstance(op, ScanOp):
+            for init in dict.fromkeys(each.op for each in op.init):
+                self._compute(init, needs)
+            self.run(op, needs)
+            return
+        for part in self._parts(op, needs):
+            if isinstance(op, ScatterOp):
+                _scatter(op, self.fillers[op], part)
+            else:
+                self.fillers[op].fill(_narrowed(self.fillers[op].box, part))
+
+    def _store(
+        self, op: ScanOp, sources: Sequence[Tensor], rows: range, first: int, needs: _Needs
+    ) -> None:
+        """Copy rows into the results, from tensors whose row 0 is row `first` there."""
+        for part, (result, source) in itertools.product(
+            self._parts(op, needs), zip(op.outputs, sources, strict=True)
+        ):
+            box = _narrowed(list(map(range, self.arrays[result].shape)), part)
+            to, origin = ([slice(x.start, x.stop) for x in box] for _ in range(2))
+            to[op.dimension] = slice(rows.start, rows.stop)
+            origin[op.dimension] = slice(rows.start - first, rows.stop - first)
+            self.arrays[result][tuple(to)] = self.arrays[source][tuple(origin)]
+
+    def run(self, op: ScanOp, needs: _Needs) -> None:
+        total, given = (self.arrays[x[0]].shape[op.dimension] for x in (op.outputs, op.init))
+
+        def first_rows(count: int) -> range:
+            return range(total - count, total) if op.reverse else range(count)
+
+        self._store(op, op.init, first_rows(min(given, total)), first_rows(given).start, needs)
+        cell = op.direct_cell
+        for step in range(given, total):
+            time, finished = total - 1 - step if op.reverse else step, first_rows(step)
+            self.environment.finished |= dict.fromkeys(
+                op.state_placeholder, (op.dimension, finished)
+            )
+            inner = dict(needs)
+            for each, rows in self.plans[op].items():
+                if rows is not None:
+                    own = {rows.dimension: [time + offset for offset in rows.offsets]}
+                    inner[each] = {**needs.get(each, {}), **own}
+            for each in cell:
+                self._compute(each, inner)
+            self._store(op, op.update, range(time, time + 1), 0, needs)
+
+
 def run_scan(op: ScanOp, environment: Environment) -> None:
-    states = allocate(op, environment)
-    for state, init in zip(states, op.init, strict=True):
-        rows = environment.arrays[init][: len(state)]
-        state[: len(rows)] = rows
-    plan = rows_per_step(op)
-    fillers = {each: _filler(each, environment) for each in plan}
-    for time in range(len(environment.arrays[op.init[0]]), len(states[0])):
-        # With only the finished rows in view, a read of a later one is out of bounds.
-        for placeholder, state in zip(op.state_placeholder, states, strict=True):
-            environment.arrays[placeholder] = state[:time]
-        for each, rows_needed in plan.items():
-            filler = fillers[each]
-            if rows_needed is None:
-                filler.fill(filler.box)
-                continue
-            box = list(filler.box)
-            for row in (time + offset for offset in rows_needed.offsets):
-                if row in filler.box[rows_needed.dimension]:
-                    box[rows_needed.dimension] = range(row, row + 1)
-                    filler.fill(box)
-        for update, state in zip(op.update, states, strict=True):
-            state[time] = environment.arrays[update][time]
+    # The cell's stages hold only the rows that the steps needed, so nothing else may see them.
+    inside = replace(
+        environment, arrays=dict(environment.arrays), finished=dict(environment.finished)
+    )
+    _Steps(op, inside).run(op, {})
+    environment.arrays.update((result, inside.arrays[result]) for result in op.outputs)

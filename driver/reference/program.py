@@ -31,6 +31,8 @@ class Environment:
 
     scalars: dict[Var, Array] = field(default_factory=dict)
     arrays: dict[Tensor, Array] = field(default_factory=dict)
+    # For the state of a running scan: its dimension of time, and the rows that may be read.
+    finished: dict[Tensor, tuple[int, range]] = field(default_factory=dict)
 
 
 class Program:
@@ -72,7 +74,7 @@ class Program:
             elif isinstance(node, Const):
                 values[slot] = self._constants[slot]
             elif isinstance(node, TensorLoad):
-                values[slot], outside = _gather(environment.arrays[node.tensor], operands)
+                values[slot], outside = _read(node.tensor, operands, environment)
                 if outside is not None:
                     earlier = faults.get(slot, 0)
                     faults[slot] = np.where(outside & (earlier == 0), np.int32(slot + 1), earlier)
@@ -108,9 +110,11 @@ class Program:
         assert isinstance(load, TensorLoad)
         is_this_read, *indices = np.broadcast_arrays(marks == slot + 1, *bad_reads[slot])
         index = [int(each[is_this_read][0]) for each in indices]
+        where = f"the shape {environment.arrays[load.tensor].shape[:-1]}"
+        if load.tensor in environment.finished:
+            where += f" or its finished rows, {environment.finished[load.tensor][1]}"
         return BoundsError(
-            f"{self._owner.name!r} reads {load.tensor.name}{index}, outside the shape "
-            f"{environment.arrays[load.tensor].shape[:-1]}",
+            f"{self._owner.name!r} reads {load.tensor.name}{index}, outside {where}",
             "guard the read with te.if_then_else, or clamp the index",
             self._owner.location,
         )
@@ -144,6 +148,18 @@ def _gather(array: Array, indices: Sequence[Array]) -> tuple[Array, Array | None
     if lanes == 1:
         return array.reshape(-1).take(flat), outside
     return array.reshape(-1, lanes)[flat[..., 0]], outside
+
+
+def _read(
+    tensor: Tensor, indices: Sequence[Array], environment: Environment
+) -> tuple[Array, Array | None]:
+    values, outside = _gather(environment.arrays[tensor], indices)
+    if tensor in environment.finished:
+        dimension, rows = environment.finished[tensor]
+        is_early = (indices[dimension] < rows.start) | (indices[dimension] >= rows.stop)
+        if is_early.any():
+            outside = is_early if outside is None else outside | is_early
+    return values, outside
 
 
 def integers(exprs: Sequence[Expr], owner: Operation, environment: Environment) -> list[int]:

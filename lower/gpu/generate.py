@@ -100,7 +100,7 @@ class KernelGenerator(Generator):
         self, graph: Graph, arguments: Mapping[Tensor, Storage], sizes: Analyzer, target: Target
     ):
         for node in graph.nodes:
-            if _is_scan(node) and node.parent is not None:
+            if _is_scan(node) and node.parent is not node.scan:
                 reason = "on a GPU the host runs a scan's steps"
                 node.refuse("be attached", reason, "use compute_root", node.location)
             is_scratch = not all(tensor in arguments for tensor in node.outputs)
@@ -303,8 +303,9 @@ class KernelGenerator(Generator):
         if (nest := self.thread_nests.get(node)) is None:
             return writer.outline(writer.guards.at, NOTHING)
         if node.scan is not None and node.parent is not node.scan:
-            time, op = self.nests[node.scan], self.scans[node.scan].op
-            writer.step = set(op.state_placeholder), time.values[time.domain[0].var]
+            for scan in (outer for outer, _ in enclosing(node) if outer in self.scans):
+                op, row = self.scans[scan].op, self.scans[scan].row(self.nests[scan])
+                writer.steps |= dict.fromkeys(op.state_placeholder, (op, row))
         if not nest.is_tiled:
             return direct_outline(writer)
 
@@ -333,7 +334,8 @@ class KernelGenerator(Generator):
         node, outline = host, outlines[host]
         if (nest := self.thread_nests.get(node)) is None:
             loops = outline.fold()
-            return fuse_steps(loops) if node.stage.loops.keeps_threads else loops
+            is_fused = node.stage.loops.keeps_threads and node in self.scans
+            return fuse_steps(loops, self.scans[node].op.dimension) if is_fused else loops
         if node.stage.storage.inlined and node not in self.is_bound:
             # It has loops only because it is an argument too, so nobody has scheduled them.
             return spread(outline.fold(), _origin(node))

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from ...ir.buffer import Buffer
 from ...ir.expr import ONE, TRUE, ZERO, Call, Checked, Expr, Load, TensorLoad, Var
+from ...ir.operation import ScanOp
 from ...ir.operators import all_of, select, zero
 from ...ir.statement import Bind, If, Statement, block
 from ...ir.tensor import Tensor
@@ -28,26 +29,29 @@ class ThreadWriter(Writer):
         """Every element of the `filled` buffers is written before they are read."""
         super().__init__(guards, storages)
         self.filled = filled
-        # In a scan's step: its states, and the row that it computes.
-        self.step: tuple[Collection[Tensor], Expr] | None = None
+        # In a scan's step: for each state, its scan and the row that is being computed.
+        self.steps: dict[Tensor, tuple[ScanOp, Expr]] = {}
 
     def resolve(
         self, exprs: Sequence[Expr], values: Mapping[Var, Expr] | None = None
     ) -> list[Expr]:
         """A box may hold elements that nothing needs. In a scan, those read no row that is
         unfinished, or whose place in a ring is being overwritten."""
-        if self.step is None:
-            return super().resolve(exprs, values)
-        (states, step), resolve = self.step, super().resolve
+        resolve = super().resolve
+        if not self.steps:
+            return resolve(exprs, values)
 
         def visit(node: Expr, operands: Sequence[Expr]) -> Expr:
             read = rebuild(node, operands)
-            if not isinstance(node, TensorLoad) or node.tensor not in states:
+            if not isinstance(node, TensorLoad) or node.tensor not in self.steps:
                 return read
-            rows, (row,) = self.storages[node.tensor].spans[0], resolve(operands[:1], values)
-            limits = [row < step]
-            if rows.folded and rows.size is not ONE:
-                limits.append(row > step - rows.size)
+            op, written = self.steps[node.tensor]
+            rows = self.storages[node.tensor].spans[op.dimension]
+            (row,) = resolve([operands[op.dimension]], values)
+            age = row - written if op.reverse else written - row
+            limits = [age > ZERO]
+            if rows.folded and rows.ring is not ONE:
+                limits.append(age < rows.ring)
             is_live = self.guards.contexts[-1].simplify(all_of(limits))
             return select(is_live, read, zero(node.dtype), "if_then_else")
 

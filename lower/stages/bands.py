@@ -8,6 +8,7 @@ from functools import partial, reduce
 from ...ir.definition import Dimension
 from ...ir.expr import ZERO, Expr, Var, index_constant
 from ...ir.indexing import to_index
+from ...ir.operation import ComputeOp, ScanOp
 from ...ir.operators import binary
 from ...ir.tensor import IterVar, Tensor
 from ...schedule.relations import ceiling_quotient, split_axis
@@ -22,6 +23,9 @@ def add_band_loops(scan: Node, skew: Skew | None, is_cut: bool) -> Skew:
     assert bands is not None and definition is not None
     if skew is None:
         reason = "a step reads positions along dimension 1 that are no fixed distance from its own"
+        assert isinstance(stage.op, ScanOp)
+        if stage.op.dimension or not all(isinstance(x, ComputeOp) for x in stage.op.cell):
+            reason = "only a scan along axis 0 whose step is made of computes can"
         scan.refuse("be skewed", reason, "leave out skew", bands.location)
     if stage.relations or stage.loops.kinds or is_cut:
         reason = "compute_at tiles dimension 1" if is_cut else "its loop over time is scheduled"

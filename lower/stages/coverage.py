@@ -30,12 +30,14 @@ def _runs_through(index: Expr, extent: Expr, dimension: Dimension) -> bool:
 
 def _reads_all(exprs: Iterable[Expr], domain: Sequence[Dimension], node: Node) -> bool:
     # A scan computes all its steps, whichever rows are read.
-    first = int(isinstance(node.stage.op, ScanOp))
+    time = node.stage.op.dimension if isinstance(node.stage.op, ScanOp) else None
     for load in memory_nodes(exprs):
         if not isinstance(load, TensorLoad) or load.tensor not in set(node.outputs):
             continue
         others = list(domain)
-        for index, size in list(zip(load.operands, load.tensor.shape, strict=True))[first:]:
+        for place, (index, size) in enumerate(zip(load.operands, load.tensor.shape, strict=True)):
+            if place == time:
+                continue
             extent = to_index(size)
             own = next((each for each in others if _runs_through(index, extent, each)), None)
             if own is not None:
@@ -44,7 +46,7 @@ def _reads_all(exprs: Iterable[Expr], domain: Sequence[Dimension], node: Node) -
                 break
         else:
             # If another axis is empty, its loop may hold the attachment and never run.
-            rows = to_index(load.tensor.shape[0]) if first else None
+            rows = None if time is None else to_index(load.tensor.shape[time])
             if all(x.extent is rows or Analyzer().can_prove(x.extent >= ONE) for x in others):
                 return True
     return False

@@ -31,7 +31,8 @@ def extern_statement(
     values: dict[Var, Expr] = {}
     for buffer, tensor in zip(declared, [*op.inputs, *node.outputs], strict=True):
         storage = storages[tensor]
-        if storage.layout is not None or storage.buffer.strides or tensor.dtype.lanes > 1:
+        is_compact = storage.layout is None and not (storage.buffer.strides or storage.is_part)
+        if not is_compact or tensor.dtype.lanes > 1:
             node.refuse(
                 f"use {tensor.name!r}",
                 "an extern needs compact arrays of scalars, with no layout",

@@ -10,7 +10,7 @@ from ...ir.arith.analyzer import Analyzer
 from ...ir.arith.interval import Interval, union
 from ...ir.buffer import Buffer
 from ...ir.expr import TRUE, Expr, Var
-from ...ir.operation import ComputeOp, ScanOp
+from ...ir.operation import ComputeOp, ScanOp, ScatterOp
 from ...ir.statement import MAXIMUM_DEPTH, NOTHING, Origin, Statement
 from ...ir.target import Target
 from ...ir.tensor import Tensor
@@ -30,7 +30,7 @@ from .prefetches import prefetch_box, prefetch_share
 from .regions import check_read_levels, is_read_early, read_region
 from .scan_storage import ScanStorage
 from .sliding import slide
-from .spans import Span, fit_span, within_tensor
+from .spans import Span, fit_span, whole_span, within_tensor
 from .statements import Writer, direct_outline, fill_padding
 from .storage import Storage
 from .tensorize import tensorize
@@ -41,6 +41,22 @@ def _confined(spans: Sequence[Span], block: Mapping[int, Span]) -> list[Span]:
     """An attached stage's box may stick out of its loop's block, where no state is stored."""
     ends = {place: (span.origin, span.origin + span.count) for place, span in block.items()}
     return [replace(x, limits=ends[n]) if n in ends else x for n, x in enumerate(spans)]
+
+
+def _domain_spans(node: Node, box: Sequence[Span]) -> Sequence[Span]:
+    """The first dimensions of a node's domain, cut to the points that write a box of its result."""
+    if not isinstance(node.stage.op, ScatterOp):
+        return box if isinstance(node.stage.op, ComputeOp) else ()
+    definition = node.definition
+    assert definition is not None
+    cut = {
+        place: span
+        for n, (span, element) in enumerate(zip(box, definition.elements, strict=True))
+        if (place := definition.axis_along(n)) is not None
+        and (span.limits or not span.is_whole(element.extent))
+    }
+    first = definition.domain[: max(cut, default=-1) + 1]
+    return [cut.get(place) or whole_span(each.extent) for place, each in enumerate(first)]
 
 
 class Generator:
@@ -79,7 +95,7 @@ class Generator:
         spans: Sequence[Span] = spans_of(made, self.boxes if node.parent is None else {})
         outside, home = self.sizes, self._home(node)
         if isinstance(node.stage.op, ScanOp):
-            self.scans[node] = ScanStorage(node, self.arguments)
+            self.scans[node] = ScanStorage(node, self.storages)
         if node.parent is not None:
             outside = self.guards[node.parent].contexts[node.level]
             if node in self.scans:
@@ -96,8 +112,8 @@ class Generator:
             self._shape_steps(node)
         if node.definition is not None:
             shared = self.shared_variables.get(node.host or node, [])[: node.shared or None]
-            own = spans if isinstance(node.stage.op, ComputeOp) else ()
-            nest = self.nests[node] = self._nest(node, own, outside, shared)
+            nest = self.nests[node] = self._nest(node, _domain_spans(node, spans), outside, shared)
+            nest.box = spans
             nest.unroll_within_budgets(node.deepest_attachment)
             self.guards[node] = Guards(nest)
             self.loop_variables.update(loop.var for loop in nest.loops)
@@ -128,6 +144,8 @@ class Generator:
 
     def _scan_box(self, scan: Node, parent: Node, whole: Sequence[Span]) -> dict[int, Span]:
         """What an attached scan's readers need along its independent dimensions."""
+        if scan.scan is not None:
+            return self._nested_box(scan, scan.scan, whole)
         check_read_levels(scan, self.nests[parent])
         analyzer, level = self.guards[parent].contexts[scan.level], scan.level
         regions = [
@@ -148,6 +166,30 @@ class Generator:
         pairs = zip(places, spans, strict=True)
         return {place: span for place, span in pairs if not span.is_whole(whole[place].count)}
 
+    def _nested_box(self, scan: Node, outer: Node, whole: Sequence[Span]) -> dict[int, Span]:
+        """What one step of a scan needs of another that runs inside it."""
+        steps, time = self.scans[outer], self.nests[outer]
+        if outer in scan.consumers:
+            spans = steps.updated(scan, time, whole)
+        else:
+            analyzer, readers = self.guards[outer].contexts[scan.level], scan.consumers
+            regions = [
+                read_region({x}, readers, outer, scan.level, self._swept_nests(), analyzer)
+                for x in scan.outputs
+            ]
+            spans = list(whole)
+            for n, offsets in enumerate(steps.step.needs[scan.outputs[0]]):
+                if offsets is not None:
+                    needed = union([region[n] for region in regions if region], analyzer)
+                    spans[n] = fit_span(needed, whole[n].count, analyzer, self.loop_variables)
+            spans = steps.confine(scan, time, spans)
+        box = {n: x for n, x in enumerate(spans) if x.limits or not x.is_whole(whole[n].count)}
+        if not box.keys() <= set(self.scans[scan].step.independent_dimensions()):
+            reason = "as its step is scheduled, its rows are not known to be independent"
+            remedy = "leave out the caches and packs that mix the outer scan's axis with others"
+            scan.refuse(f"run in a step of the scan {outer.name!r}", reason, remedy, scan.location)
+        return box
+
     def _attached_spans(
         self, node: Node, parent: Node, whole: Sequence[Span], home: Place
     ) -> tuple[Sequence[Span], Place]:
@@ -166,9 +208,9 @@ class Generator:
             return [fit_span(x, span.count, analyzer, self.loop_variables) for x, span in pairs]
 
         if parent in node.consumers and isinstance(parent.stage.op, ScanOp):
-            step = self.nests[parent].values[self.nests[parent].domain[0].var]
-            for bound in region(None)[0] if readers else ():
-                if bound is None or not analyzer.can_prove(bound.equal(step)):
+            row = self.scans[parent].row(self.nests[parent])
+            for bound in region(None)[parent.stage.op.dimension] if readers else ():
+                if bound is None or not analyzer.can_prove(bound.equal(row)):
                     reason = "another stage reads a row of it other than the current one"
                     node.refuse("be a scan's update", reason, "read the state placeholder instead")
             return self.scans[parent].updated(node, self.nests[parent], whole), home
@@ -179,6 +221,10 @@ class Generator:
                 spans = slide(self.windows[node], self.guards[parent], node.level)
                 return spans, outside_loop if home == (parent, node.level) else home
         spans = within_tensor(fit(region(None)), whole, analyzer)
+        if isinstance(node.stage.op, ScatterOp) and (definition := node.definition):
+            spans = [
+                whole[n] if definition.axis_along(n) is None else x for n, x in enumerate(spans)
+            ]
         if node.scan is not None:
             spans = self.scans[node.scan].confine(node, self.nests[node.scan], spans)
         return spans, home
@@ -242,16 +288,17 @@ class Generator:
                 own = spans
                 if node in self.scans:
                     own = self.scans[node].stored(tensor, self.target)
-                elif node.is_stored_whole or not isinstance(node.stage.op, ComputeOp):
+                elif node.is_stored_whole or not isinstance(node.stage.op, ComputeOp | ScatterOp):
                     own = spans_of(tensor, self.boxes)
                 where = (None, 0) if node.is_stored_whole else home
                 self.storages[tensor] = scratch(tensor.name, tensor, own, where)
             self.storages.setdefault(overwrites.first(tensor), self.storages[tensor])
         if isinstance(op := node.stage.op, ScanOp):
-            for result, *parts in zip(
+            for result, init, *parts in zip(
                 node.outputs, op.init, op.update, op.state_placeholder, strict=True
             ):
                 self.storages.update(dict.fromkeys(parts, self.storages[result]))
+                self.storages[init] = self.scans[node].given(self.storages[result])
         nest = self.nests.get(node)
         if nest and node.epilogue and outer_reduce_loops(nest.loops, nest.barrier):
             variables = node.epilogue.variables

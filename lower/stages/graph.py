@@ -12,7 +12,7 @@ from ...ir.expr import ONE, TRUE, ZERO, Expr, TensorLoad, Var
 from ...ir.indexing import to_index
 from ...ir.inlining import MAXIMUM_EXPANSIONS, Inliner
 from ...ir.operation import ComputeOp, IterateOp, Operation, ScanOp, ScatterOp, tensors_read
-from ...ir.operators import select
+from ...ir.operators import all_of, select
 from ...ir.statement import Assert
 from ...ir.tensor import Tensor, spatial_axis
 from ...ir.traverse import rebuild, transform
@@ -191,7 +191,8 @@ def scan_steps(schedule: FrozenSchedule) -> ScanSteps:
     in_steps: dict[Operation, Expr] = {}
     for stage in schedule.stages:
         if isinstance(stage.op, ScanOp):
-            in_steps |= needed_elements(stage.op)
+            for op, needed in needed_elements(stage.op).items():
+                in_steps[op] = all_of([in_steps.get(op, TRUE), needed])
     return ScanSteps(in_steps, rewritten_in_steps(schedule, in_steps))
 
 

@@ -78,7 +78,7 @@ def _from(source: Storage) -> Callable[[Sequence[Expr]], Expr]:
 def is_array(storage: Storage) -> bool:
     """Whether it holds a whole tensor, compact and in order."""
     is_whole = all(span.base is ZERO and not span.folded for span in storage.spans)
-    return is_whole and storage.layout is None and not storage.buffer.strides
+    return is_whole and storage.layout is None and not (storage.buffer.strides or storage.is_part)
 
 
 def spans_of(tensor: Tensor, boxes: Boxes) -> list[Span]:

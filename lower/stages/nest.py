@@ -62,6 +62,8 @@ class Nest:
     pinned: frozenset[int] = frozenset()
     # Whether it writes all of its box, even the elements that lie outside its tensor.
     fills_box = False
+    # The part of its result that it computes. For a compute, that is also its `spans`.
+    box: Sequence[Span] = ()
 
     def __init__(self, node: Node, spans: Sequence[Span], outside: Analyzer, shared: Sequence[Var]):
         """`spans` restrict the first dimensions; `shared` are the first loops' variables."""

@@ -330,7 +330,7 @@ class _Finder:
         for node in reversed(self.graph.nodes):
             if node.step is not None:
                 self._replace_by_loop(node)
-            elif isinstance(node.stage.op, ScatterOp):
+            elif isinstance(node.stage.op, ScatterOp) and node.scan is None:
                 self._replace_by_scatter(node)
         for update, state in updates.items():
             tensor: Tensor | None = update

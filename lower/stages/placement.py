@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import NoReturn
 
-from ...ir.operation import ComputeOp, Operation, ScanOp, topological_order
+from ...ir.operation import ComputeOp, Operation, ScanOp, ScatterOp, topological_order
 from ...ir.tensor import Tensor
 from ...schedule.frozen import Site
 from .coverage import is_covered
@@ -53,9 +53,11 @@ def place_nodes(graph: Graph, wanted: Collection[Tensor]) -> None:
         for tensor in node.inputs():
             readers[tensor].append(node)
     for scan in scans:
-        _place_inits(scan)
+        _find_inits(scan)
         scan.cell = sorted(_find_cell(scan, readers), key=order.__getitem__)
         _place_cell(scan, wanted)
+    for scan in scans:
+        _place_inits(scan)
     # Readers first: then the walk up from a reader is known to end.
     for node in reversed(graph.nodes):
         if node.parent is not None:
@@ -103,23 +105,28 @@ def _check_readers(
         node.refuse(action, reason, remedy, node.location)
 
 
-def _place_inits(scan: Node) -> None:
-    """An init is computed straight into the scan's result, just before the first step."""
+def _find_inits(scan: Node) -> None:
     assert isinstance(scan.stage.op, ScanOp)
     inits = set(scan.stage.op.init)
     for node in (each for each in scan.producers if inits.intersection(each.outputs)):
         if node.site is not None or node.starts is not None:
             reason = "it is computed straight into one scan's result, wherever that scan is"
             node.refuse("be attached or shared as an init", reason, "copy it", node.location)
+        node.starts = scan
+
+
+def _place_inits(scan: Node) -> None:
+    """An init is computed straight into the scan's result, just before the first step."""
+    for node in (each for each in scan.producers if each.starts is scan):
         others = [each for each in node.consumers if each is not scan]
         if scan.parent is not None and others:
             reason = f"{others[0].name!r} reads its init {node.name!r}, which would be cut with it"
             scan.refuse("be attached", reason, "give the scan a copy as its init", scan.location)
-        node.starts, node.parent, node.level = scan, scan.parent, scan.level
+        node.parent, node.level = scan.parent, scan.level
 
 
 def _find_cell(scan: Node, readers: Mapping[Tensor, list[Node]]) -> set[Node]:
-    """The updates, and all that reads them or the state."""
+    """The updates, all that reads them or the state, and the parts of the scans among those."""
     assert isinstance(scan.stage.op, ScanOp)
     updates = set(scan.stage.op.update)
     waiting = [each for each in scan.producers if updates.intersection(each.outputs)]
@@ -129,6 +136,8 @@ def _find_cell(scan: Node, readers: Mapping[Tensor, list[Node]]) -> set[Node]:
         if (node := waiting.pop()) is not scan and node not in cell:
             cell.add(node)
             waiting += node.consumers
+    for inner in list(cell):
+        cell.update(inner.cell, (each for each in inner.producers if each.starts is inner))
     return cell
 
 
@@ -138,16 +147,20 @@ def _place_cell(scan: Node, wanted: Collection[Tensor]) -> None:
     updates, cell = set(scan.stage.op.update), set(scan.cell)
     innermost, action = len(scan.stage.leaf_iter_vars), f"run in a step of the scan {scan.name!r}"
     for node in scan.cell:
-        if not isinstance(node.stage.op, ComputeOp) or node.scan is not None:
-            reason = "only a compute can, and only in one scan"
-            node.refuse(action, reason, "write the step with te.compute", node.location)
         if any(tensor in wanted for tensor in node.outputs):
             reason = "it is an argument, but exists only a row at a time"
             node.refuse(action, reason, "pass the scan's result instead", node.location)
+    nested = {each.scan_axis for each in scan.stage.op.nested_scans}
+    for node in (each for each in scan.cell if each.scan not in cell):
+        op = node.stage.op
+        is_nested = isinstance(op, ScanOp) and op.scan_axis in nested
+        if not (is_nested or isinstance(op, ComputeOp | ScatterOp)) or node.scan is not None:
+            reason = "only a compute, a scatter or a scan can, and only in one scan"
+            node.refuse(action, reason, "write the loop with te.iterate", node.location)
         node.scan = scan
         if node.parent is None:
             node.parent, node.level = scan, innermost
-        is_inner = node.parent in cell and updates.isdisjoint(node.outputs)
+        is_inner = node.parent in cell and updates.isdisjoint(node.outputs) and not is_nested
         if not is_inner and (node.parent, node.level) != (scan, innermost):
             reason = "it is attached where it would not run once for each step"
             node.refuse(action, reason, "use compute_root", node.location)

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from ...ir.arith.analyzer import Analyzer
 from ...ir.arith.interval import Interval
-from ...ir.expr import Expr, Var
+from ...ir.expr import ONE, Expr, Var
+from ...ir.operation import ScatterOp
 from ...ir.tensor import Tensor
 from ..footprints import footprint, hull, loads_of
 from .conditions import counted_ranges
@@ -70,6 +71,9 @@ def read_region(
             values, own = nest.sweep(0, (windows or {}).get(reader))
             ranges |= own
         ranges = counted_ranges(nest, values, ranges, analyzer)
+        if reader is not parent and isinstance(reader.stage.op, ScatterOp):
+            for each, span in zip(nest.definition.elements, nest.box, strict=True):
+                ranges[each.var] = Interval(span.origin, span.origin + span.count - ONE)
         exprs = [
             *nest.definition.expressions(),
             *(reader.epilogue.values if reader.epilogue else ()),

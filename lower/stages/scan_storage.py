@@ -11,18 +11,20 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from ...ir.definition import Definition
-from ...ir.expr import ONE, ZERO, Const, index_constant
+from ...ir.expr import ONE, ZERO, Const, Expr, index_constant
 from ...ir.indexing import to_index
 from ...ir.operation import ScanOp
+from ...ir.operators import binary
 from ...ir.target import Target
 from ...ir.tensor import Tensor
 from ...schedule.relations import Split, find_leaves, split_axis
-from ...schedule.scans import CellStage, StepReads
+from ...schedule.scans import CellStage, StepReads, StoredRows
 from ...schedule.skewing import Skew, find_skew
 from .bands import add_band_loops, band_of, needed_by_bands
 from .graph import Node
 from .nest import Nest
 from .spans import Span, whole_span
+from .storage import Storage
 
 _LEAST_PADDED_LINES = 4
 _MOST_UNROLLED_STEPS, _MOST_UNROLLED_STAGES = 4, 4
@@ -42,7 +44,8 @@ def _cell_stages(scan: Node) -> list[CellStage]:
             assert outermost.parent is not None
             outermost = outermost.parent
         repeats = any(isinstance(x, Split) and x.tail == "shift" for x in node.stage.relations)
-        stages.append(CellStage(node.outputs, _all_reads(node), outermost.turn, repeats))
+        reads = op if isinstance(op := node.stage.op, ScanOp) else _all_reads(node)
+        stages.append(CellStage(node.outputs, reads, outermost.turn, repeats))
     return stages
 
 
@@ -73,10 +76,14 @@ class ScanStorage:
         """The part of a state, an init or an update that is computed."""
         return [self.box.get(place, span) for place, span in enumerate(whole)]
 
+    def row(self, time: Nest) -> Expr:
+        """The row that one iteration of the scan's loops writes."""
+        return self.op.row(time.values[time.domain[0].var])
+
     def updated(self, node: Node, time: Nest, whole: Sequence[Span]) -> list[Span]:
         """The part of an update that one iteration of the scan's loops computes."""
-        step, spans = time.values[time.domain[0].var], self.cut(whole)
-        spans[0] = Span(step, ONE, ONE, step, ONE)
+        row, spans = self.row(time), self.cut(whole)
+        spans[self.op.dimension] = Span(row, ONE, ONE, row, ONE)
         if self.skew is not None:
             update = next(each for each in node.outputs if each in self.skew.lags)
             start, rows = band_of(time, self.skew, update)
@@ -85,8 +92,18 @@ class ScanStorage:
 
     def first_rows(self, whole: Sequence[Span]) -> list[Span]:
         """The part of an init that is computed. A symbolic state may have fewer rows than it."""
-        rows, *others = self.cut(whole)
-        return [replace(rows, limits=(ZERO, to_index(self.op.update[0].shape[0]))), *others]
+        spans, op = self.cut(whole), self.op
+        start = ZERO - op.first_given_row
+        spans[op.dimension] = replace(spans[op.dimension], limits=(start, start + op.rows))
+        return spans
+
+    def given(self, result: Storage) -> Storage:
+        """Where an init lies in the storage of its result."""
+        op = self.op
+        if not (op.dimension or op.reverse):
+            return result
+        places = range(len(result.spans))
+        return result.shifted([op.first_given_row if n == op.dimension else ZERO for n in places])
 
     def confine(self, node: Node, time: Nest, spans: Sequence[Span]) -> list[Span]:
         """The spans of another stage of the step, limited to what the box or the band needs.
@@ -98,7 +115,11 @@ class ScanStorage:
         for place, offsets in enumerate(self.step.needs[node.outputs[0]]):
             if offsets is not None and offsets.dimension in self.box:
                 box = self.box[offsets.dimension]
-                limits = box.origin + offsets.low, box.origin + box.count + offsets.high
+                start, stop = box.origin, box.origin + box.count
+                if box.limits is not None:
+                    start = binary("max", start, box.limits[0])
+                    stop = binary("min", stop, box.limits[1])
+                limits = start + offsets.low, stop + offsets.high
                 confined[place] = replace(spans[place], limits=limits)
             elif offsets is not None and offsets.dimension == 1 and self.skew is not None:
                 confined[place] = replace(
@@ -108,13 +129,14 @@ class ScanStorage:
 
     def stored(self, result: Tensor, target: Target) -> list[Span]:
         """The scratch storage of a result that is not an argument."""
-        spans = [whole_span(to_index(extent)) for extent in result.shape]
+        spans, time = [whole_span(to_index(extent)) for extent in result.shape], self.op.dimension
         if not self.scan.is_stored_whole:
             spans = self.cut(spans)
         if (rows := self.rows[result]) is not None:
-            spans[0] = replace(spans[0], size=index_constant(rows), folded=True)
+            size = sum((series.size for series in rows.kept), index_constant(rows.ring))
+            spans[time] = replace(spans[time], size=size, folded=True, kept=rows.kept)
             if (
-                len(spans) > 1
+                time < len(spans) - 1
                 and not target.is_gpu
                 and not any(map(_fuses_last_axis, self.scan.cell))
             ):
@@ -129,7 +151,7 @@ class ScanStorage:
             return
         for in_place in (True, False):
             self.rows = {x: self._live_rows(x, in_place) for x in self.rows}
-            rings = [self.rows.get(result) for result in self.scan.outputs]
+            rings = [rows.ring if (rows := self.rows.get(x)) else None for x in self.scan.outputs]
             if (skew := find_skew(self.op, self.step.cell, rings)) is not None:
                 break
         self.skew = add_band_loops(self.scan, skew, is_cut=1 in self.box)
@@ -142,6 +164,7 @@ class ScanStorage:
             or stage.relations
             or stage.loops.kinds
             or len(scan.cell) > _MOST_UNROLLED_STAGES
+            or self.op.nested_scans
         ):
             return
         steps, size = 1, 0
@@ -150,7 +173,7 @@ class ScanStorage:
                 elements = math.prod((span.size for span in self.stored(result, target)), start=ONE)
                 if not isinstance(elements, Const):
                     return
-                steps = math.lcm(steps, rows)
+                steps = math.lcm(steps, rows.ring)
                 size += int(elements) * result.dtype.itemsize * result.dtype.lanes
         if (
             1 < steps <= _MOST_UNROLLED_STEPS
@@ -162,7 +185,7 @@ class ScanStorage:
             for node in scan.attached:
                 node.level += 1
 
-    def _live_rows(self, result: Tensor, in_place: bool = True) -> int | None:
+    def _live_rows(self, result: Tensor, in_place: bool = True) -> StoredRows | None:
         scan, place = self.scan, result.value_index
         init = next(x for x in scan.producers if self.op.init[place] in set(x.outputs))
         readers = [x for x in scan.consumers if result in set(x.inputs())]
@@ -172,4 +195,4 @@ class ScanStorage:
             for node in (init, *scan.cell, *readers)
         ):
             return None
-        return self.step.live_rows(result, map(_all_reads, readers), in_place)
+        return self.step.stored_rows(result, map(_all_reads, readers), in_place)

@@ -10,8 +10,9 @@ from ...ir.arith.analyzer import Analyzer
 from ...ir.arith.borders import straightened
 from ...ir.arith.interval import Interval
 from ...ir.expr import ONE, ZERO, Const, Expr, Var, index_constant, operator_of
-from ...ir.operators import binary
+from ...ir.operators import all_of, binary, select
 from ...schedule.relations import non_negative
+from ...schedule.scans import Series
 
 # With a symbolic shape, a bound above this is more likely a dtype's limit than a tile's size.
 _LARGEST_USEFUL_BOUND = 1 << 16
@@ -25,7 +26,8 @@ class Span:
     Loops are laid out for `extent`, which is at least `count` and a constant where possible.
     Element i is stored at i - `base`, or at i % `size` if the span is folded. `size` does not
     depend on any loop, so the storage may be allocated at any level. With `limits`, only the
-    elements in range(*limits) are computed.
+    elements in range(*limits) are computed. In a folded span, the elements that are `kept` have
+    places of their own, after the ring that the others share.
     """
 
     origin: Expr
@@ -35,15 +37,35 @@ class Span:
     size: Expr
     folded: bool = False
     limits: tuple[Expr, Expr] | None = None
+    kept: tuple[Series, ...] = ()
+    shift: Expr = ZERO  # added to an index before it is folded
+
+    @property
+    def ring(self) -> Expr:
+        if not self.kept:
+            return self.size
+        return affine(self.size - sum((series.size for series in self.kept), ZERO)).to_expr()
 
     def is_whole(self, shape: Expr) -> bool:
         return self.origin is ZERO and self.count is shape and self.extent is shape
+
+    def from_element(self, first: Expr) -> Span:
+        """The same storage, for a tensor whose element 0 is element `first` of this one."""
+        if self.folded:
+            return replace(self, shift=self.shift + first)
+        return replace(self, base=self.base - first)
 
     def position(self, index: Expr) -> Expr:
         """Where an element is stored."""
         if not self.folded:
             return index - self.base
-        return ZERO if self.size is ONE else index % self.size
+        start, index = self.ring, index + self.shift
+        position = ZERO if start is ONE else index % start
+        for first, stride, size in self.kept:
+            place = (index - first) // stride
+            is_kept = all_of([((index - first) % stride).equal(ZERO), place >= ZERO, place < size])
+            position, start = select(is_kept, start + place, position), start + size
+        return position
 
 
 def whole_span(shape: Expr) -> Span:

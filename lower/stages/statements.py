@@ -97,7 +97,7 @@ def direct_outline(writer: Writer) -> Outline:
 def _initialize_apart(writer: Writer) -> Statement:
     """Initialise every element in loops of its own."""
     elements = writer.nest.definition.elements
-    spans = writer.nest.spans or [whole_span(each.extent) for each in elements]
+    spans = writer.nest.box or [whole_span(each.extent) for each in elements]
     variables = [Var(each.axis.name) for each in elements]
     indices = [span.origin + var for span, var in zip(spans, variables, strict=True)]
     values = {each.var: index for each, index in zip(elements, indices, strict=True)}
@@ -105,7 +105,10 @@ def _initialize_apart(writer: Writer) -> Statement:
     for each, span, var, index in reversed(
         list(zip(elements, spans, variables, indices, strict=True))
     ):
-        body = For(var, ZERO, span.count, If(all_of([index >= ZERO, index < each.extent]), body))
+        inside = [index >= ZERO, index < each.extent]
+        if span.limits is not None:
+            inside += [index >= span.limits[0], index < span.limits[1]]
+        body = For(var, ZERO, span.count, If(all_of(inside), body))
     return body
 
 

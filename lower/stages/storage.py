@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import replace
 from typing import NamedTuple
 
 from ...ir.arith.analyzer import Analyzer
@@ -53,6 +52,7 @@ class Storage:
     ):
         """Scratch storage is given `sizes`, the facts that show its extents are not negative."""
         self.dtype, self.spans, self.layout = dtype, spans, layout
+        self.is_part = False  # of a buffer that was made for another tensor
         shape = [span.size if sizes is None else non_negative(span.size, sizes) for span in spans]
         if layout is not None:
             roots = dict(zip(layout.roots, shape, strict=True))
@@ -75,7 +75,8 @@ class Storage:
     def shifted(self, origin: Sequence[Expr]) -> Storage:
         """The storage of a tensor that is the part of this one from `origin` on."""
         part = copy(self)
-        part.spans = [replace(x, base=x.base - y) for x, y in zip(self.spans, origin, strict=True)]
+        part.spans = [span.from_element(x) for span, x in zip(self.spans, origin, strict=True)]
+        part.is_part = True
         return part
 
     def element(self, indices: Sequence[Expr]) -> Element:

@@ -12,7 +12,7 @@ from ...schedule.schedule import Schedule
 from ...schedule.stage import Stage
 from ...schedule.tensor_cores import WARP
 from ..loops import Axis, axes_of, fuse, order, split
-from .axes import instructions, runs_of
+from .axes import free_axes, instructions, runs_of
 from .jobs import Job
 from .plans import ACROSS, DEPTH, DOWN, OUTER, Cut, Launch
 from .tiles import padding_of, tile_of
@@ -66,7 +66,7 @@ def _apply_teams(schedule: Schedule, job: Job, nodes: Sequence[Node], launch: La
     host, body, cut = nodes[0].result, job.anchor, launch.cut(ACROSS)
     stage, is_along = host.stage, launch.threads.order[-1] == DEPTH
     tags = ("threadIdx.y", "threadIdx.x") if is_along else ("threadIdx.x", "threadIdx.y")
-    others = [axis for axis in range(body.in_scan, body.spatial) if axis not in job.rows]
+    others = [axis for axis in free_axes(body) if axis not in job.rows]
     order(stage, _loops(host, [*job.rows, *others]))
     loops = merged_loops(host, body, job.rows) if job.is_map else _loops(host, job.rows)
     rows, lanes = _with_lanes(stage, loops, cut.run)

@@ -40,8 +40,8 @@ def long_axes(body: Body, axes: Iterable[int]) -> list[int]:
 
 
 def free_axes(body: Body) -> tuple[int, ...]:
-    """The spatial axes, less that of time in the step of a scan."""
-    return tuple(range(body.in_scan, body.spatial))
+    """The spatial axes, less those of time in the step of a scan."""
+    return tuple(axis for axis in range(body.spatial) if not body.times >> axis & 1)
 
 
 def reduce_axes(body: Body) -> tuple[int, ...]:

@@ -208,9 +208,11 @@ def _memory_cycles(job: Job) -> float:
 
 def _launches(job: Job) -> int:
     """A scan takes a launch for each step, unless no thread needs another's part of the state."""
-    body, tensors, _, repeats, _ = job.members[0]
+    body, tensors, _, repeats, _, time = job.members[0]
+    columns = [n for n in range(len(body.write.indices)) if n != time]
     states = [x for x in body.reads if tensors[x.tensor] == tensors[-1]]
-    return 1 if states and all(x.indices[1:] == body.write.indices[1:] for x in states) else repeats
+    is_private = all(x.indices[n] == body.write.indices[n] for x in states for n in columns)
+    return 1 if states and is_private else repeats
 
 
 @lru_cache(maxsize=16384)

@@ -100,7 +100,8 @@ class GpuStrategy:
         for job, nodes, launch in self._launches(group, plan):
             apply_launch(self.context.schedule, job, nodes, launch)
         if isinstance((stage := group.units[0].stage).op, ScanOp):
-            stage.env_threads(thread_from_data("blockIdx.x", None))
+            for scan in (*stage.op.nested_scans, stage.op):
+                self.context.schedule[scan].env_threads(thread_from_data("blockIdx.x", None))
 
     def describe(self, group: Group, plan: Plan) -> Iterator[str]:
         for _, (node, *producers), launch in self._launches(group, plan):

@@ -20,7 +20,7 @@ from .contributions import Contribution, Span, spans_of, spans_over, variables, 
 from .derivatives import Adjoint, Chain, guards_of, varying_nodes
 from .folds import Fold, Head, Seeds, kind_of
 from .padding import factors, unpadded
-from .scans import outside_inputs, scan_adjoints
+from .scans import scan_adjoints
 from .stages import STAND_IN, Stages
 from .ties import Ties
 from .unused import cleared
@@ -113,7 +113,10 @@ class _Walk:
         wanted: Collection[Tensor],
         stops: Collection[Tensor],
         times: Mapping[Operation, int],
+        may_clear: bool = True,
     ):
+        """Unless it `may_clear`, no stage is made that looks at all the steps of an outer scan."""
+        self.may_clear = may_clear
         self.stages, self.prefix, self.times = stages, prefix, times
         self.wanted, self.stops = set(wanted), {each.op for each in stops}
         self.leading = spans_over(prefix, "row")
@@ -126,7 +129,7 @@ class _Walk:
             return ()
         if STAND_IN in op.attrs:
             return [op.attrs[STAND_IN]]
-        return [*op.init, *outside_inputs(op)] if isinstance(op, ScanOp) else op.input_tensors
+        return [*op.init, *op.outside_inputs] if isinstance(op, ScanOp) else op.input_tensors
 
     def _varies(self, op: Operation) -> bool:
         is_plain = op not in self.stops and STAND_IN not in op.attrs
@@ -200,7 +203,10 @@ class _Walk:
         times: Mapping[Operation, int],
     ) -> dict[Tensor, Tensor]:
         floats = [each for each in leaves if each.dtype.is_float]
-        return _Walk(self.stages, self.prefix, floats, leaves, times).run(seeds, is_masked)
+        walk = _Walk(
+            self.stages, self.prefix, floats, leaves, times, self.may_clear and not self.times
+        )
+        return walk.run(seeds, is_masked)
 
     def _reader(self, adjoint: Tensor) -> Head:
         return lambda index: TensorLoad(adjoint, [*variables(self.leading), *index])
@@ -232,6 +238,7 @@ class _Walk:
         copies = {
             id(each): cleared(each, head, domain, self.stages, time)
             for each in factors(definition.values[0]) or ()
+            if self.may_clear
         }
         for read, (guards, value) in chain._replace(is_masked=False).adjoints_of_reads(seeds):
             yield read, Adjoint(guards, rewrite(value, lambda node: copies.get(id(node), node)))
@@ -267,7 +274,8 @@ def _is_contraction(op: ComputeOp) -> bool:
 
 def _branches(op: Operation) -> bool:
     """Whether a stage may leave some of what it reads unused, depending on the data."""
-    assert isinstance(op, ComputeOp)
+    if not isinstance(op, ComputeOp):
+        return isinstance(op, ScatterOp)
     definition = op.definition_with_slopes
     results = definition.reducer.result if definition.reducer else ()
     return definition.condition is not TRUE or any(

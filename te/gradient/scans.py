@@ -6,19 +6,19 @@ rows of the state, so its adjoint reads earlier rows of the state's adjoint: a r
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import NoReturn
 
 from ...ir.arith.affine import affine
 from ...ir.errors import ExpressionError
-from ...ir.expr import ONE, TRUE, ZERO, Expr, TensorLoad, Var
-from ...ir.indexing import to_index
-from ...ir.operation import ComputeOp, Operation, PlaceholderOp, ScanOp
+from ...ir.expr import FALSE, ONE, TRUE, ZERO, Expr, TensorLoad, Var
+from ...ir.operation import ComputeOp, Operation, PlaceholderOp, ScanOp, ScatterOp
 from ...ir.operators import select, zero
 from ...ir.tensor import Tensor
 from ...ir.traverse import rebuild, substitute_all, transform
-from ..recurrence import rows_per_step, scan
+from ..recurrence import Rows, rows_per_step, scan
 from .contributions import Span, spans_of, spans_over, variables
 from .stages import Stages
 
@@ -40,75 +40,124 @@ def _refuse(op: ScanOp, reason: str) -> NoReturn:
 class _Reversal:
     def __init__(self, op: ScanOp, stages: Stages):
         self.op, self.stages = op, stages
-        self.rows = to_index(op.outputs[0].shape[0])
-        self.given = to_index(op.init[0].shape[0])
+        self.rows, self.given = op.rows, op.given_rows
         self.steps = affine(self.rows - self.given).to_expr()
         self.times: dict[Operation, int] = {}
         self._states: dict[Tensor, Tensor] = {}
         self._copies: dict[tuple[Tensor, int], Tensor] = {}
 
     def mirror(self, row: Expr) -> Expr:
-        return affine(self.rows - ONE - row).to_expr()
+        """The row that is so many steps from the end of the scan, and also the converse."""
+        return affine(self.rows - ONE - self.op.row(row)).to_expr()
+
+    def at(self, row: Expr, others: Sequence[Expr], leading: int = 0) -> list[Expr]:
+        """Indices into a result of the scan, or into its adjoint after `leading` dimensions."""
+        time = leading + self.op.dimension
+        return [*others[:time], row, *others[time:]]
+
+    def row_shape(self, result: Tensor) -> list[Expr]:
+        return [extent for n, extent in enumerate(result.shape) if n != self.op.dimension]
 
     def copy(
-        self, name: str, like: Tensor, rows: Expr, element: Callable[..., Expr], time: int = 0
+        self,
+        name: str,
+        shape: Sequence[Expr],
+        rows: Expr,
+        element: Callable[..., Expr],
+        time: int = 0,
     ) -> Tensor:
-        """A tensor of `element(row, *other indices)`, with its `rows` along dimension `time`."""
-        row, others = spans_over([rows], "t")[0], spans_over(like.shape[1:])
+        """A tensor of `element(row, *other indices)`: `rows` of that `shape`, along `time`."""
+        row, others = spans_over([rows], "t")[0], spans_over(shape)
         value = element(row.var, *variables(others))
         return self.stages.compute(name, [*others[:time], row, *others[time:]], value)[0]
 
     def cell(self) -> tuple[list[Tensor], list[Tensor]]:
-        """The states and the updates, both in reversed time."""
+        """The states, with time first, and the updates, both in reversed time."""
         op = self.op
         states = [
-            self.copy(f"{x.name}.reversed", x, self.rows, lambda t, *i: x(self.mirror(t), *i))
+            self.copy(
+                f"{x.name}.reversed",
+                self.row_shape(x),
+                self.rows,
+                lambda t, *i: x(*self.at(self.mirror(t), i)),
+            )
             for x in op.outputs
         ]
         self._states = dict(zip(op.state_placeholder, states, strict=True))
-        for stage, rows in rows_per_step(op).items():
+        plan = rows_per_step(op)
+        for inner in op.nested_scans:
+            self._copy_states(inner, plan[inner])
+        for stage, rows in plan.items():
             if rows is not None:
                 self.times[stage] = rows.dimension
             elif self.steps is not ONE:  # all of a stage may belong to the only step
                 _refuse(op, f"reads {stage.name!r} at rows that are no fixed distance from t")
             for offset in rows.offsets if rows else (0,):
-                self._copy_stage(stage, offset)
+                if isinstance(stage, ScanOp):
+                    self._copy_scan(stage, offset)
+                else:
+                    assert isinstance(stage, ComputeOp | ScatterOp)
+                    self._copy_stage(stage, offset)
         return states, [self._copies[each, 0] for each in op.update]
 
-    def _copy_stage(self, stage: ComputeOp, offset: int) -> None:
+    def _copy_states(self, inner: ScanOp, rows: Rows | None) -> None:
+        """The placeholders of a nested scan, whose copies have a row for each step of this one."""
+        assert rows is not None
+        for state, offset in itertools.product(inner.state_placeholder, rows.offsets):
+            shape = [self.steps if n == rows.dimension else x for n, x in enumerate(state.shape)]
+            copy = self.stages.placeholder(f"{state.name}.reversed", shape, state.dtype)
+            self.times[state.op], self._copies[state, offset] = rows.dimension, copy
+
+    def _copy_scan(self, inner: ScanOp, offset: int) -> None:
+        inits, updates, states = (
+            [self._copies[each, offset] for each in part]
+            for part in (inner.init, inner.update, inner.state_placeholder)
+        )
+        name = f"{inner.name}.reversed"
+        copy = scan(inits, updates, states, name=name, axis=inner.dimension, reverse=inner.reverse)
+        results = copy if len(inits) > 1 else [copy]
+        self.times[results[0].op] = self.times[inner]
+        self._copies.update(((x, offset), y) for x, y in zip(inner.outputs, results, strict=True))
+
+    def _copy_stage(self, stage: ComputeOp | ScatterOp, offset: int) -> None:
         """Row s of the copy is the row of `stage` that lies `offset` from that step's own."""
-        dimension = self.times.get(stage)
-        axis = (
-            spans_over([ONE])[0]
-            if dimension is None
-            else spans_of(stage.definition.elements)[dimension]
+        dimension, written = self.times.get(stage), stage.definition_with_slopes
+        # A scatter has the dimension twice: among its elements, and in its domain.
+        element = point = spans_over([ONE])[0]
+        if dimension is not None:
+            element = spans_of(written.elements)[dimension]
+            point = spans_of(written.domain)[written.axis_along(dimension) or 0]
+        time, row = element.var, affine(self.mirror(element.var) + offset).to_expr()
+        rows = dict.fromkeys((element.var, point.var), row)
+        definition = written.map(
+            lambda exprs: transform(substitute_all(exprs, rows), partial(self._read, time))
         )
-        time, row = axis.var, affine(self.mirror(axis.var) + offset).to_expr()
-        definition = stage.definition_with_slopes.map(
-            lambda exprs: transform(substitute_all(exprs, {time: row}), partial(self._read, time))
+        elements, spans = (
+            [Span(time, self.steps) if x.var in rows else x for x in spans_of(each)]
+            for each in (definition.elements, definition.domain)
         )
-        spans = [
-            Span(time, self.steps) if x.var is time else x for x in spans_of(definition.domain)
-        ]
         # A reader may guard its read of a row that does not exist.
-        exists = (row >= 0) & (row < axis.extent) if offset else TRUE
+        exists = (row >= 0) & (row < element.extent) if offset else TRUE
 
         def if_exists(value: Expr) -> Expr:
             return select(exists, value, zero(value.dtype), "if_then_else")
 
-        count, name = len(definition.elements), f"{stage.name}.reversed"
-        if definition.reducer is None:
+        count, name = len(elements), f"{stage.name}.reversed"
+        where = definition.condition
+        where = if_exists(where) if where.reads_memory else exists & where
+        initial = [if_exists(x) if x.reads_memory else x for x in definition.initial]
+        if isinstance(stage, ScatterOp):
+            index = [time if n == dimension else x for n, x in enumerate(definition.write_index)]
+            if point.extent is not element.extent:
+                where = select(row < point.extent, where, FALSE, "if_then_else")
+            outputs = self.stages.scatter(
+                name, elements, spans, index, definition.reducer, definition.values, where, initial
+            )
+        elif definition.reducer is None:
             outputs = self.stages.compute(name, spans, *map(if_exists, definition.values))
         else:
-            where = definition.condition
             outputs = self.stages.reduce(
-                name,
-                spans[:count],
-                spans[count:],
-                definition.reducer,
-                definition.values,
-                if_exists(where) if where.reads_memory else exists & where,
-                [if_exists(x) if x.reads_memory else x for x in definition.initial],
+                name, elements, spans[count:], definition.reducer, definition.values, where, initial
             )
         if dimension is not None:
             self.times[outputs[0].op] = dimension
@@ -120,18 +169,13 @@ class _Reversal:
         if not isinstance(node, TensorLoad):
             return rebuild(node, operands)
         if node.tensor in self._states:
-            return self._states[node.tensor](self.mirror(operands[0]), *operands[1:])
+            others = list(operands)
+            row = others.pop(self.op.dimension)
+            return self._states[node.tensor](self.mirror(row), *others)
         if (place := self.times.get(node.tensor.op)) is None:
             return self._copies.get((node.tensor, 0), node.tensor)(*operands)
         offset = affine(operands[place] - self.mirror(time)).constant
         return self._copies[node.tensor, offset](*operands[:place], time, *operands[place + 1 :])
-
-
-def outside_inputs(op: ScanOp) -> list[Tensor]:
-    """What the cell of a scan reads, other than its own stages and the state."""
-    inside = {*op.cell, *(state.op for state in op.state_placeholder)}
-    reads = (tensor for stage in op.cell for tensor in stage.input_tensors)
-    return list(dict.fromkeys(tensor for tensor in reads if tensor.op not in inside))
 
 
 def scan_adjoints(
@@ -145,30 +189,34 @@ def scan_adjoints(
     first = next(iter(heads))
     prefix = heads[first].shape[: heads[first].ndim - op.outputs[first].ndim]
     count, reversal = len(prefix), _Reversal(op, stages)
-    states, updates = reversal.cell()
+    (states, updates), time = reversal.cell(), count + op.dimension
     floats = [n for n, state in enumerate(states) if state.dtype.is_float]
-    # Time comes first in a scan, and after the leading dimensions in an adjoint.
+    # Time comes first in a scan, and where the result has it in an adjoint.
     carried = {
-        n: PlaceholderOp(f"{x.name}.grad.state", [x.shape[0], *prefix, *x.shape[1:]], x.dtype)
+        n: PlaceholderOp(
+            f"{op.outputs[n].name}.grad.state", [x.shape[0], *prefix, *x.shape[1:]], x.dtype
+        )
         for n in floats
-        for x in [op.outputs[n]]
+        for x in [states[n]]
     }
     unknown = {n: each.output(0) for n, each in carried.items()}
 
     def seeds(rows: Mapping[int, Tensor]) -> dict[Tensor, Tensor]:
         return {
-            updates[n]: reversal.copy(f"{updates[n].name}.grad", x, reversal.steps, x, count)
+            updates[n]: reversal.copy(
+                f"{updates[n].name}.grad", x.shape[1:], reversal.steps, x, time
+            )
             for n, x in rows.items()
         }
 
     # Both passes stop at the state, which the recurrence accounts for, and outside the cell.
-    inputs = outside_inputs(op)
+    inputs = op.outside_inputs
     from_later = backward(seeds(unknown), [*states, *inputs], reversal.times)
 
     def row(n: int, is_first: bool) -> Callable[..., Expr]:
         def element(t: Expr, *index: Expr) -> Expr:
             lead, rest = index[:count], index[count:]
-            terms = [heads[n](*lead, reversal.mirror(t), *rest)] if n in heads else []
+            terms = [heads[n](*reversal.at(reversal.mirror(t), index, count))] if n in heads else []
             if not is_first and states[n] in from_later:
                 terms.append(from_later[states[n]](*lead, t, *rest))
             return sum(terms[1:], terms[0]) if terms else ZERO.astype(states[n].dtype)
@@ -176,9 +224,12 @@ def scan_adjoints(
         return element
 
     name = f"{op.name}.grad"
-    inits = [reversal.copy(f"{name}.init", x, ONE, row(n, True)) for n, x in unknown.items()]
+    inits = [
+        reversal.copy(f"{name}.init", x.shape[1:], ONE, row(n, True)) for n, x in unknown.items()
+    ]
     steps = [
-        reversal.copy(f"{name}.step", x, reversal.rows, row(n, False)) for n, x in unknown.items()
+        reversal.copy(f"{name}.step", x.shape[1:], reversal.rows, row(n, False))
+        for n, x in unknown.items()
     ]
     results = scan(inits, steps, list(unknown.values()), name=name)
     known = dict(zip(floats, results if len(floats) > 1 else [results], strict=True))
@@ -188,7 +239,11 @@ def scan_adjoints(
         if op.init[n] in varying:
             label = f"{op.init[n].name}.grad"
             given = reversal.copy(
-                label, x, reversal.given, lambda t, *i: x(reversal.mirror(t), *i), count
+                label,
+                x.shape[1:],
+                reversal.given,
+                lambda t, *i: x(reversal.mirror(t + op.first_given_row), *i),
+                time,
             )
             pairs.append((op.init[n], given))
     return pairs

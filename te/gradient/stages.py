@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from ...ir import operators
-from ...ir.dtype import INDEX, INT32, INT64
+from ...ir.dtype import INDEX, INT32, INT64, DType
 from ...ir.expr import TRUE, Apply, Expr, IntConst, Reduce, Var
-from ...ir.operation import ComputeOp, Operation, ScatterOp
+from ...ir.operation import ComputeOp, Operation, PlaceholderOp, ScatterOp
 from ...ir.tensor import IterVar, Range, Reducer, Tensor
 from ...ir.traverse import rebuild, transform
 from ..checks import register_axis
@@ -67,6 +67,9 @@ class Stages:
         axes = self._axes(elements, IterVar.DataPar, known)
         return ComputeOp(name, axes, self._lifted(values, known)).outputs
 
+    def placeholder(self, name: str, shape: Sequence[Expr], dtype: DType) -> Tensor:
+        return PlaceholderOp(name, self._lifted(shape, {}), dtype).output(0)
+
     def zero_like(self, tensor: Tensor) -> Tensor:
         """Zeros with the derivatives of `tensor`, which is known to be zero and is not computed."""
         axes = self._axes(spans_over(tensor.shape), IterVar.DataPar, {})
@@ -97,15 +100,15 @@ class Stages:
         elements: Sequence[Span],
         domain: Sequence[Span],
         index: Sequence[Expr],
-        reducer: Reducer,
+        reducer: Reducer | None,
         values: Sequence[Expr],
         condition: Expr,
         initial: Sequence[Expr],
     ) -> tuple[Tensor, ...]:
         known: dict[Var, Var] = {}
         places = self._axes(elements, IterVar.DataPar, known)
-        init = self._lifted(initial or reducer.identity_element, known)
-        axes = self._axes(domain, IterVar.CommReduce, known)
+        init = self._lifted(initial or (reducer.identity_element if reducer else ()), known)
+        axes = self._axes(domain, IterVar.CommReduce if reducer else IterVar.Ordered, known)
         for span, axis in zip(domain, axes, strict=True):
             if any(each is span.var for each in index):
                 axis.iter_type = IterVar.DataPar

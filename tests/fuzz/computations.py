@@ -1,5 +1,6 @@
 """Random computations: graphs of every kind of operation, on awkward sizes."""
 
+from .tables import draw_table
 from .tensors import (
     DTYPES,
     EXACT,
@@ -415,6 +416,11 @@ class Computation(Tensors):
             value = last if value is None else self.combine(value, last, dtype)
         return self.compute(rest, value.text, [(dtype, value.magnitude)])
 
+    def table(self, source):
+        if not any(x.value > 1 for x in source.shape) or not all(x.value for x in source.shape):
+            return self.elementwise(source)
+        return draw_table(self, source, named(source.shape))
+
     def scatter(self, source):
         script, dtype, axes = self.script, source.dtype, named(source.shape)
         bins = self.extent(9)
@@ -461,6 +467,7 @@ KINDS = {
     Computation.window: 2,
     Computation.scan: 0.7,
     Computation.recurrence: 1.3,
+    Computation.table: 1.5,
     Computation.scatter: 0.8,
     Computation.extern: 0.4,
 }

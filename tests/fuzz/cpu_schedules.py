@@ -46,7 +46,7 @@ class CpuScheduler(Scheduler):
         self.tensorized[stage] = 3
 
     def place_scan(self, stage):
-        is_scratch = not stage.is_output and stage not in self.arguments
+        is_scratch = not stage.is_output and stage not in self.arguments | self.cells
         if self.chance(0.7) and self.allowed(is_scratch and self.is_cpu):
             self.attach(stage)
         may_skew = stage not in self.places and not stage.relations

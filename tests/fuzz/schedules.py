@@ -11,6 +11,7 @@ import tilewright as tw
 from tilewright import te
 from tilewright.ir.tensor import IterVar
 from tilewright.schedule.demand import find_demands
+from tilewright.schedule.siblings import scan_states
 from tilewright.schedule.symmetry import symmetric_axes
 
 FACTORS = {1: 1, 2: 4, 3: 4, 4: 4, 5: 2, 7: 1, 8: 3, 16: 1, 40: 0.3}
@@ -56,6 +57,7 @@ class Scheduler:
         self.shifted = set()  # loops whose iterations overlap
         scans = [stage.op for stage in self.s.stages if isinstance(stage.op, te.ScanOp)]
         self.cells = set()  # the stages that run in a scan's step
+        self.scans_around = {}
         self.states = {state.op for scan in scans for state in scan.state_placeholder}
         self.scan_parts = {self.s[x] for scan in scans for x in scan.input_tensors}
 
@@ -363,12 +365,12 @@ class Scheduler:
         self.shape(stage)
         if movable and self.chance(0.75):
             self.attach(stage)
+        if stage in self.cells and stage not in self.places and not self.reckless:
+            outer = [site for x in self.readers(stage) for site in self.around(x, own=False)]
+            steps = [site for site in outer if site[0].op in self.scans_around[stage]]
+            self.places.update((stage, site) for site in steps[-1:])
         if isinstance(stage.op, te.ScanOp):
             self.place_scan(stage)
-        elif stage in self.cells and stage not in self.places and not self.reckless:
-            outer = [site for x in self.readers(stage) for site in self.around(x, own=False)]
-            steps = [site for site in outer if isinstance(site[0].op, te.ScanOp)]
-            self.places.update((stage, site) for site in steps[-1:])
         self.annotate(stage)
 
     def place_scan(self, stage):
@@ -386,9 +388,8 @@ class Scheduler:
                 self.add_stages(stage)
             for stage in self.s.stages:
                 self.cache_reads(stage)
-        for stage in self.s.stages:
-            if any(self.s[x] in self.cells or x.op in self.states for x in stage.op.input_tensors):
-                self.cells.update([stage] * is_compute(stage))
+        self.scans_around = scan_states(self.s)
+        self.cells = {x for x in self.scans_around if not isinstance(x.op, te.PlaceholderOp)}
         for stage in reversed(self.s.stages):
             if stage not in self.finished:
                 self.finished.add(stage)
