@@ -311,6 +311,8 @@ class IterateOp(Operation):
 
     `stop` is the place of a state of rank 0 that ends the loop once it is true. `frozen` is that of
     a mask whose true elements are those that no later step changes; `stop` is then all of it.
+    A loop with a `stop` may `resume`: that is the place of an integer of rank 0, which no step
+    changes, and at which the counter starts.
     """
 
     counter: Var
@@ -320,6 +322,7 @@ class IterateOp(Operation):
     state_placeholder: list[Tensor]
     stop: int | None
     frozen: int | None
+    resume: int | None
 
     def __init__(
         self,
@@ -331,6 +334,7 @@ class IterateOp(Operation):
         state_placeholder: Sequence[Tensor],
         stop: int | None = None,
         frozen: int | None = None,
+        resume: int | None = None,
     ):
         super().__init__(name, [(each.shape, each.dtype) for each in state_placeholder])
         self.counter = counter
@@ -340,6 +344,7 @@ class IterateOp(Operation):
         self.state_placeholder = list(state_placeholder)
         self.stop = stop
         self.frozen = frozen
+        self.resume = resume
 
     def _find_inputs(self) -> Iterable[Tensor]:
         return [*self.init, *self.state_placeholder, *self.update]

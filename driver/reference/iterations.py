@@ -19,7 +19,7 @@ def run_loop(
     (count,) = integers([to_index(op.count)], op, environment)
     arrays, operations = environment.arrays, body_of(op).operations
     states, requirements = [arrays[init] for init in op.init], step_requirements(op)
-    for step in range(count):
+    for step in range(0 if op.resume is None else states[op.resume].item(), count):
         if op.stop is not None and states[op.stop].all():
             break
         for var in counters_of(op):

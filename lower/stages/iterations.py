@@ -183,6 +183,10 @@ class Iteration:
             n: self.host.storages[x] for n, x in inits.items() if is_array(self.host.storages[x])
         }
 
+    def _first_step(self) -> Expr:
+        place = self.op.resume
+        return ZERO if place is None else cast(self.memory[place].element(()).load(), INDEX)
+
     def _first_states(self) -> Statement:
         readable, statements = self._readable_inits(), []
         turning = {slot for cycle in self.slots.rotated for slot in cycle}
@@ -198,7 +202,7 @@ class Iteration:
                 )
             return block(moved)
 
-        statements.append(self._by_phase(ZERO, rotated))
+        statements.append(self._by_phase(self._first_step(), rotated))
         unread = [self._move(place, self._start(place, self.memory[place])) for place in readable]
         return block([*statements, If(self.count <= ZERO, block(unread))])
 
@@ -298,7 +302,7 @@ class Iteration:
         ]
         loop = While((so_far < self.count) & ~is_over, block(body))
         home = self._by_phase(so_far, self._send_home)
-        return block([Store(taken, (), cast(ZERO, INT64)), test, loop, home])
+        return block([Store(taken, (), cast(self._first_step(), INT64)), test, loop, home])
 
     def statement(self) -> Statement:
         steps = self._steps()
