@@ -55,6 +55,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.by_hand $(BENCH)
 	$(BIN)/python -m benchmarks.overheads $(BENCH)
 	$(BIN)/python -m benchmarks.workloads $(BENCH)
+	$(BIN)/python -m benchmarks.strided $(BENCH)
 	$(BIN)/python -m benchmarks.limits $(BENCH)
 	$(BIN)/python -m benchmarks.adapters $(BENCH)
 

@@ -7,7 +7,7 @@ a cached kernel do not pay for them.
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -19,12 +19,13 @@ from ..ir.fingerprint import Fingerprints
 from ..ir.operation import topological_order
 from ..ir.requirements import requirements_of
 from ..ir.statement import Function
+from ..ir.strides import Patterns
 from ..ir.target import Target
 from ..ir.tensor import Tensor
 from ..lower.passes import report
 from ..runtime.device_limits import resolve_target
 from ..runtime.garbage import fewer_collections
-from ..runtime.module import Module
+from ..runtime.module import Module, Recompiler
 from ..schedule.schedule import Schedule
 from .caches.kernel_cache import cached_build
 from .hooks import profilers
@@ -169,8 +170,10 @@ def lower(
     return IRModule([_lower(inp, arguments, stretched, name, resolve_target(None), check_bounds)])
 
 
-def final_functions(lowered: Sequence[Lowered], target: Target) -> list[Function]:
-    """The loop IR that a backend takes."""
+def final_functions(
+    lowered: Sequence[Lowered], target: Target, patterns: Patterns = (), is_planned: bool = False
+) -> list[Function]:
+    """The loop IR that a backend takes. `for_views` explains the last two parameters."""
     from ..lower.in_place import with_in_place
     from ..lower.pipeline import finalize
 
@@ -179,6 +182,10 @@ def final_functions(lowered: Sequence[Lowered], target: Target) -> list[Function
             raise fault
     begin_phase("optimising loops")
     functions = [with_in_place(each.function, not target.is_gpu) for each in lowered]
+    if patterns:
+        from .views import for_views
+
+        functions = [for_views(function, patterns, target, is_planned) for function in functions]
     if target.is_gpu:
         from ..lower.gpu.pipeline import finalize_kernels
 
@@ -186,8 +193,10 @@ def final_functions(lowered: Sequence[Lowered], target: Target) -> list[Function
     return [finalize(function, target) for function in functions]
 
 
-def _compile(lowered: Sequence[Lowered], target: Target) -> Module:
-    functions = final_functions(lowered, target)
+def _compile(
+    lowered: Sequence[Lowered], target: Target, patterns: Patterns = (), is_planned: bool = False
+) -> Module:
+    functions = final_functions(lowered, target, patterns, is_planned)
     begin_phase("generating code")
     if target.is_cuda:
         from ..backends.ptx import compile as ptx
@@ -236,7 +245,11 @@ def build(
     merged = IRModule()
     for each in modules:
         merged.update(each)
-    return _compile(list(merged._lowered.values()), machine)
+    lowered = merged._lowered
+    module = _compile(list(lowered.values()), machine)
+    if not machine.is_gpu:
+        module.allow_strides(Recompiler(lambda x, y: _compile([lowered[x]], machine, y), 1))
+    return module
 
 
 def build_schedule(
@@ -249,14 +262,21 @@ def build_schedule(
     cache: bool = True,
     supplied: Sequence[Tensor] | None = None,
     computation: Fingerprints | None = None,
+    replan: Callable[[Patterns], Schedule | None] | None = None,
 ) -> Module:
     """`build`, on arguments that are checked already. `lower_schedule` explains `supplied`.
 
-    Builds of the same outputs share the work on their cache keys through `computation`.
+    Builds of the same outputs share the work on their cache keys through `computation`. For
+    arguments with strides, `replan` may give a schedule that suits them and computes the same bits.
     """
 
     @fewer_collections()
-    def compile_schedule(copy: Schedule, probes: Probes | None = None) -> Module:
+    def compile_schedule(
+        copy: Schedule,
+        probes: Probes | None = None,
+        patterns: Patterns = (),
+        is_planned: bool = False,
+    ) -> Module:
         # A replayed schedule has caches of its own in place of any that were arguments.
         own = [_counterpart(each, schedule, copy) for each in arguments]
         ready = supplied and [_counterpart(each, schedule, copy) for each in supplied]
@@ -264,7 +284,24 @@ def build_schedule(
         lowered = _lower(
             copy, own, stretched, name, target, check_bounds, ready, probes, in_kernels
         )
-        return _compile([lowered], target)
+        return _compile([lowered], target, patterns, is_planned)
+
+    def built(
+        chosen: Schedule,
+        known: Fingerprints | None,
+        patterns: Patterns = (),
+        is_planned: bool = False,
+    ) -> Module:
+        make = partial(compile_schedule, patterns=patterns, is_planned=is_planned)
+        if not cache:
+            return make(chosen)
+        own = [_counterpart(each, schedule, chosen) for each in arguments]
+        ready = supplied and [_counterpart(each, schedule, chosen) for each in supplied]
+        options = [own, stretched, name, bool(check_bounds), ready, patterns, is_planned]
+        if known is None or known.outputs != chosen.outputs:
+            known = Fingerprints(chosen.outputs)
+        copy = partial(chosen.copy_at, len(chosen.steps))
+        return cached_build(chosen, known, options, target, make, copy)
 
     # The user may go on changing the schedule, so later builds take it as it stands now.
     as_built = partial(schedule.copy_at, len(schedule.steps))
@@ -272,15 +309,20 @@ def build_schedule(
     def profiler() -> Profiler:
         return profilers.Profiler(lambda probes: compile_schedule(as_built(), probes))
 
-    if cache:
-        options = [arguments, stretched, name, bool(check_bounds), supplied]
-        if computation is None or computation.outputs != schedule.outputs:
-            computation = Fingerprints(schedule.outputs)
-        module = cached_build(schedule, computation, options, target, compile_schedule, as_built)
-    else:
-        module = compile_schedule(schedule)
+    def variant(name: str, patterns: Patterns) -> Module:
+        if replan is not None and (planned := replan(patterns)) is not None:
+            result = built(planned, None, patterns, is_planned=True)
+            # The caller may give one view for both of a pair, and counts on needing no copy.
+            needed = {(i, j) for i, j in in_place if patterns[i] and patterns[i] == patterns[j]}
+            if needed.issubset(result.signatures[0].in_place):
+                return result
+        return built(as_built(), None, patterns)
+
+    module = built(schedule, computation)
+    in_place = module.signatures[0].in_place
     if not target.is_gpu:
         module.make_profiler = profiler
+        module.allow_strides(Recompiler(variant, len(schedule.stages)))
     return module
 
 

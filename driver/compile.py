@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import gc
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from .. import te
@@ -12,6 +13,7 @@ from ..ir.errors import ArgumentError, user_location
 from ..ir.expr import Var
 from ..ir.fingerprint import Fingerprints
 from ..ir.operation import PlaceholderOp
+from ..ir.strides import Patterns
 from ..ir.target import Target
 from ..ir.tensor import Tensor
 from ..runtime.device_limits import resolve_target
@@ -26,6 +28,7 @@ from .constants import constant_frontier, constant_value, in_one_block, is_symbo
 from .device_kernel import DeviceKernel
 from .kernel import Kernel
 from .progress import begin_phase, compiling
+from .replanning import replanned
 from .tuned.kernel_records import load_kernel_choices
 from .tuned.recorded import build_recorded, plan_recorded
 
@@ -65,10 +68,22 @@ def compile(
     results = checked_outputs(real_tensors(outputs))
     computation = Fingerprints(list(dict.fromkeys(tensor.op for tensor in results)))
 
-    def build(chosen: Schedule) -> Kernel:
-        several = not isinstance(outputs, Tensor)
+    def build(chosen: Schedule, is_planned: bool = False) -> Kernel:
+        several, replan = not isinstance(outputs, Tensor), None
+        if is_planned and not values:  # constants are stored as the first plan wants them
+            arguments = [*parameters, *results]
+            replan = partial(replanned, chosen, arguments, machine, get_num_threads())
         real = compile_schedule(
-            chosen, parameters, results, values, machine, several, check_bounds, True, computation
+            chosen,
+            parameters,
+            results,
+            values,
+            machine,
+            several,
+            check_bounds,
+            True,
+            computation,
+            replan,
         )
         return ComplexKernel(real, inputs, outputs) if has_complex(inputs, outputs) else real
 
@@ -86,7 +101,8 @@ def compile(
     with compiling(results[0].name), fewer_collections():
         if schedule is not None:
             return build(schedule)
-        return build_recorded(results, values, machine, records, build, winograd) or build(plan())
+        tuned = build_recorded(results, values, machine, records, build, winograd)
+        return tuned or build(plan(), is_planned=True)
 
 
 def compile_schedule(
@@ -99,6 +115,7 @@ def compile_schedule(
     check_bounds: bool = True,
     cache: bool = True,
     computation: Fingerprints | None = None,
+    replan: Callable[[Patterns], Schedule | None] | None = None,
 ) -> Kernel:
     """`compile`, on arguments that are checked already."""
     symbolic = {each: value for each, value in constants.items() if is_symbolic(each)}
@@ -114,6 +131,7 @@ def compile_schedule(
         cache=cache,
         supplied=computed or None,
         computation=computation,
+        replan=replan,
     )
     # Only what the kernel itself reads is kept: a weight that is packed is not copied as well.
     stored: Any = module.signatures[0].parameters[len(parameters) + len(results) :]

@@ -166,7 +166,7 @@ def _stride(access: Access, axis: IterVar, place: int, shape: Sequence[int]) -> 
 
 def _window(view: View, group: Sequence[Access], **fields: Any) -> Window:
     first, axes = group[0], view.axes
-    shape = view.sizes.stored(first.tensor, view.sizes.shape(first.tensor))
+    shape = view.sizes.stored_shape(first.tensor)
     lines = zip(*(access.lines for access in group), strict=True)
     return Window(
         itemsize=first.tensor.dtype.itemsize * first.tensor.dtype.lanes,
@@ -321,8 +321,8 @@ def node_of(context: Context, view: View, epilogue: View | None = None) -> Node:
 
 
 def _node(context: Context, view: View, epilogue: View | None) -> Node:
-    orders = context.sizes.orders
-    if epilogue is not None and orders.get(epilogue.tensor.op) != orders.get(view.tensor.op):
+    order = context.sizes.order
+    if epilogue is not None and order(epilogue.tensor) != order(view.tensor):
         # The loops follow the storage that is written, which is the epilogue's.
         view = View(view.stage, view.definition, view.sizes)
         view.spatial = view.sizes.stored(

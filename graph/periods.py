@@ -46,7 +46,7 @@ def split_periods(view: View) -> View | None:
     """The view with each such axis in two, or None if it has none."""
     if view.is_scatter or view.in_scan or not view.is_rectangular:
         return None
-    if view.tensor.op in view.sizes.orders or not (periods := dict(_periods(view))):
+    if view.sizes.order(view.tensor) or not (periods := dict(_periods(view))):
         return None
     elements: list[Dimension] = []
     values: dict[Var, Expr] = {}

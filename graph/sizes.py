@@ -16,6 +16,7 @@ from ..ir.dtype import INDEX
 from ..ir.expr import ZERO, Const, Expr, TensorLoad, Var, index_constant
 from ..ir.indexing import to_index
 from ..ir.operation import Operation
+from ..ir.strides import StridePattern
 from ..ir.tensor import IterVar, Tensor
 from ..ir.traverse import memory_nodes, substitute
 
@@ -23,6 +24,7 @@ Item = TypeVar("Item")
 
 _ASSUMED_SIZES = (1021, 1019, 1013, 1009, 997, 991, 983, 977)
 _ASSUMED_DATA_EXTENT = 32
+_ASSUMED_STEP = 61  # of a view's innermost dimension, if it is known only at run time
 
 
 def ceiling(dividend: int, divisor: int) -> int:
@@ -40,9 +42,13 @@ def lane_use(extent: int, lanes: int) -> float:
 
 
 class Sizes:
-    """Numbers for symbolic extents, and the order in which dimensions are stored."""
+    """Numbers for symbolic extents, and the order in which dimensions are stored.
 
-    def __init__(self) -> None:
+    `strided` has the arguments that are views.
+    """
+
+    def __init__(self, strided: Mapping[Tensor, StridePattern] | None = None) -> None:
+        self.strided = strided or {}
         self.values: dict[Var, Expr] = {}
         self._shapes: dict[Tensor, list[int]] = {}
         self.limits: dict[IterVar, int] = {}
@@ -58,9 +64,46 @@ class Sizes:
         if axis is not None:
             self.limits[axis] = size
 
+    def order(self, tensor: Tensor) -> Sequence[int] | None:
+        """The dimensions from the outermost to the innermost, unless they are stored as written."""
+        order = self.strided[tensor].order if tensor in self.strided else self.orders.get(tensor.op)
+        return None if order is None or list(order) == sorted(order) else order
+
     def stored(self, tensor: Tensor, items: Sequence[Item]) -> list[Item]:
         """One item for each dimension, put in order from the outermost to the innermost."""
-        return [items[place] for place in self.orders.get(tensor.op, range(len(items)))]
+        return [items[place] for place in self.order(tensor) or range(len(items))]
+
+    def stored_shape(self, tensor: Tensor) -> list[int]:
+        """The shape of the compact array that holds a tensor. For a view, it includes the gaps."""
+        shape, pattern = self.shape(tensor), self.strided.get(tensor)
+        if pattern is None:
+            return self.stored(tensor, shape)
+        extents: list[int] = []  # from the innermost
+        for place in reversed(pattern.order):
+            step = pattern.steps[place]
+            if step == 0:
+                extents.append(1)
+            elif not extents:
+                extents.append(shape[place] * (step or _ASSUMED_STEP))
+            else:
+                # Rows with a gap, or that overlap, must not seem to continue each other.
+                if step != math.prod(extents):
+                    extents[-1] = max((step or 0) // math.prod(extents[:-1]), extents[-1] + 1)
+                extents.append(shape[place])
+        return extents[::-1]
+
+    def stored_index(self, tensor: Tensor, indices: Sequence[Expr]) -> list[Expr]:
+        """The place of an element in that array."""
+        if (pattern := self.strided.get(tensor)) is None:
+            return self.stored(tensor, indices)
+        places = []
+        for place, (index, extent) in enumerate(zip(indices, self.shape(tensor), strict=True)):
+            step = pattern.steps[place]
+            index = index_constant(extent - 1) - index if pattern.backward[place] else index
+            if step == 0 or place == pattern.order[-1]:
+                index = index * index_constant(_ASSUMED_STEP if step is None else step)
+            places.append(index if step != 0 else ZERO)
+        return self.stored(tensor, places)
 
     def concrete(self, expr: Expr, axes: Iterable[Var] = ()) -> Expr:
         if not (sizes := sorted(expr.variables.difference(axes), key=lambda var: var.serial)):

@@ -155,8 +155,8 @@ class View:
         key = (id(tensor), *map(id, indices))
         if key not in self._accesses:
             concrete = [self.sizes.concrete(index, self.variables) for index in indices]
-            shape = self.sizes.stored(tensor, self.sizes.shape(tensor))
-            access = self._access(tensor, self.sizes.stored(tensor, concrete), shape)
+            shape = self.sizes.stored_shape(tensor)
+            access = self._access(tensor, self.sizes.stored_index(tensor, concrete), shape)
             self._accesses[key] = access, indices
         return self._accesses[key][0]
 

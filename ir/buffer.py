@@ -48,3 +48,23 @@ class Buffer:
 
     def __repr__(self) -> str:
         return f"Buffer({self.name!r}, {self.dtype}{list(self.shape)})"
+
+
+@dataclass(eq=False, repr=False)
+class ViewBuffer(Buffer):
+    """An argument with any strides, none of them negative, whose address is its lowest element's.
+
+    What lies between its elements is mapped, but belongs to someone else.
+    """
+
+    backward: tuple[bool, ...] = ()  # the dimensions that are stored from last to first
+
+    def size(self) -> Expr:
+        size: Expr = ONE
+        for extent, stride in zip(self.shape, self.strides, strict=True):
+            size = size + (extent - ONE) * stride
+        return size
+
+    def flat_index(self, indices: Sequence[Expr]) -> Expr:
+        sides = zip(indices, self.shape, self.backward, strict=True)
+        return super().flat_index([n - ONE - x if is_back else x for x, n, is_back in sides])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -16,8 +16,10 @@ from ..graph.dataflow import epilogue_of, readers_of, views_of
 from ..graph.kernels import Group, alone, cut_into_kernels
 from ..graph.loops import assume_counters, likely_in_blocks, run_in_blocks, tile_time
 from ..graph.partial_updates import isolate_partial_updates
+from ..graph.sizes import Sizes
 from ..graph.views import View
 from ..graph.winograd import use_winograd
+from ..ir.strides import StridePattern
 from ..ir.tensor import Tensor
 from ..runtime.device_limits import resolve_target
 from ..runtime.garbage import fewer_collections
@@ -73,10 +75,14 @@ def plan_computation(
     choices: Choices | None = None,
     winograd: bool = False,
     recorded: KernelChoices | None = None,
+    strided: Mapping[Tensor, StridePattern] | None = None,
 ) -> Planning:
-    """The plans that `choices` selects, else the `recorded` ones, else the cheapest."""
+    """The plans that `choices` selects, else the `recorded` ones, else the cheapest.
+
+    `strided` has the inputs and outputs that will be views.
+    """
     target, schedule = resolve_target(target), create_schedule(outputs)
-    context = Context(schedule, target, threads, choices)
+    context = Context(schedule, target, threads, choices, sizes=Sizes(strided))
     assume_counters(context)
     in_blocks = likely_in_blocks(context)
     isolate_partial_updates(context, in_blocks)

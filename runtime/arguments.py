@@ -6,7 +6,7 @@ They are either wrong, and the error says how, or are brought to the form that a
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,13 @@ from .dlpack import Layout
 from .masks import refuse_mask
 from .nd import view_of
 from .pytorch import note_written
-from .signature import ArrayParameter, ScalarParameter, Signature
+from .signature import ArrayParameter, Signature
 
 # Deciding whether strided arrays overlap is NP-complete. NumPy's stubs omit limits other than 0.
 _OVERLAP_EFFORT: Any = 10_000
+
+# Outputs, each with the copy that the kernel writes in its place.
+StandIns = list[tuple[NumpyArray[Any], NumpyArray[Any]]]
 
 
 def numpy_types(dtype: DType) -> tuple[np.dtype[Any], np.dtype[Any]]:
@@ -62,34 +65,67 @@ class Converter:
             for position, parameter in enumerate(signature.parameters)
         ]
 
-    def convert(
-        self, arguments: Sequence[Any]
-    ) -> tuple[list[Any], list[tuple[NumpyArray[Any], NumpyArray[Any]]]]:
-        """Values that the kernel can take, and (output, stand-in) pairs to copy back after it."""
-        parameters = self._signature.parameters
+    def checked(self, arguments: Sequence[Any]) -> list[Any]:
+        """The scalars as the gate takes them, and views of the arrays."""
         self.check_count(arguments)
-        values: list[Any] = []
-        originals = {}
-        for position, (parameter, value) in enumerate(zip(parameters, arguments, strict=True)):
-            if isinstance(parameter, ScalarParameter):
-                values.append(self.scalar(position, value))
-                continue
-            array = self.array(position, value)
-            if parameter.written:
-                originals[position] = array
-            flags = array.flags
-            if not (flags.c_contiguous and flags.aligned and array.dtype.isnative):
-                # Outputs are copied in too: a kernel may read them, or write only a part.
-                array = array.astype(array.dtype.newbyteorder("="), order="C")
-            values.append(array)
-        for i, j, in_place in self.conflicts:
-            if i in originals:
-                self.require_disjoint(i, j, originals)
-            other, output = values[i], values[j]
-            if np.may_share_memory(other, output) and not (in_place and _same(other, output)):
-                values[i] = other.copy()
+        values = [
+            self.array(position, value)
+            if position in self._arrays
+            else self.scalar(position, value)
+            for position, value in enumerate(arguments)
+        ]
+        for i, j, _ in self.conflicts:
+            if self._arrays[i].written:
+                self.require_disjoint(i, j, values)
         self.note_outputs(arguments)
-        return values, [(old, values[i]) for i, old in originals.items() if values[i] is not old]
+        return values
+
+    def strided_bytes(self, values: Sequence[Any]) -> int:
+        return sum([values[n].nbytes for n in self._arrays if not values[n].flags.c_contiguous])
+
+    def usable_views(self, values: Sequence[Any]) -> dict[int, NumpyArray[Any]]:
+        """The arrays that need a copy for their strides alone, by position."""
+        views = {
+            position: array
+            for position, parameter in self._arrays.items()
+            if not (array := values[position]).flags.c_contiguous
+            and _is_native(array)
+            and (not parameter.written or _is_nested(array))
+        }
+        for i, j, in_place in self.conflicts:
+            if (
+                i in views
+                and not self._arrays[i].written
+                and _clash(values[i], values[j], in_place)
+            ):
+                del views[i]
+        return views
+
+    def convert(
+        self, checked: Sequence[Any], kept: Container[int] = ()
+    ) -> tuple[list[Any], StandIns]:
+        """Values that the kernel can take. Arrays at the `kept` positions keep their strides."""
+        values = list(checked)
+        for position in self._arrays:
+            array = values[position]
+            flags = array.flags
+            if position not in kept and not (
+                flags.c_contiguous and flags.aligned and array.dtype.isnative
+            ):
+                # Outputs are copied in too: a kernel may read them, or write only a part.
+                values[position] = array.astype(array.dtype.newbyteorder("="), order="C")
+        for i, j, in_place in self.conflicts:
+            if values[j] is not checked[j]:
+                if in_place and i not in kept and _same(checked[i], checked[j]):
+                    values[i] = values[j]
+            elif (
+                values[i] is checked[i]
+                and not self._arrays[i].written
+                and _clash(values[i], values[j], in_place)
+            ):
+                values[i] = values[i].copy()
+        outputs = (n for n, parameter in self._arrays.items() if parameter.written)
+        return values, [(checked[n], values[n]) for n in outputs if values[n] is not checked[n]]
 
     def note_outputs(self, arguments: Sequence[Any]) -> None:
         """Tell autograd before the call, since one that fails may still have written a part."""
@@ -164,12 +200,8 @@ class Converter:
             raise self._mismatch(position, f"a scalar {dtype} from {least} to {greatest}", got)
         return signed_word(number)
 
-    def require_disjoint(self, i: int, j: int, outputs: dict[int, Any]) -> None:
-        try:
-            shared = np.shares_memory(outputs[i], outputs[j], max_work=_OVERLAP_EFFORT)
-        except np.exceptions.TooHardError:
-            shared = True
-        if shared:
+    def require_disjoint(self, i: int, j: int, outputs: Mapping[int, Any] | Sequence[Any]) -> None:
+        if _overlap(outputs[i], outputs[j]):
             raise ArgumentError(
                 f"{self.labels[i]} and {self.labels[j]} are both outputs, but overlap",
                 "give each output its own memory",
@@ -181,8 +213,45 @@ def signed_word(number: int) -> int:
     return (number + 2**63) % 2**64 - 2**63
 
 
+def _overlap(first: NumpyArray[Any], second: NumpyArray[Any]) -> bool:
+    """Whether they may share a byte, which `a[::2]` and `a[1::2]` do not."""
+    try:
+        return np.shares_memory(first, second, max_work=_OVERLAP_EFFORT)
+    except np.exceptions.TooHardError:
+        return True
+
+
 def _same(first: NumpyArray[Any], second: NumpyArray[Any]) -> bool:
-    return first.nbytes == second.nbytes and first.ctypes.data == second.ctypes.data
+    if first is second:
+        return True
+    if first.shape != second.shape or first.dtype.isnative != second.dtype.isnative:
+        return False
+    steps = zip(first.shape, first.strides, second.strides, strict=True)
+    return (
+        np.may_share_memory(first, second)
+        and all(n == 1 or one == other for n, one, other in steps)
+        and first.ctypes.data == second.ctypes.data
+    )
+
+
+def _clash(source: NumpyArray[Any], output: NumpyArray[Any], in_place: bool) -> bool:
+    return _overlap(source, output) and not (in_place and _same(source, output))
+
+
+def _is_native(array: NumpyArray[Any]) -> bool:
+    steps = zip(array.shape, array.strides, strict=True)
+    are_whole = all(n == 1 or step % array.itemsize == 0 for n, step in steps)
+    return are_whole and array.flags.aligned and array.dtype.isnative
+
+
+def _is_nested(array: NumpyArray[Any]) -> bool:
+    """Whether each stride clears all the shorter ones, so that no two elements are one."""
+    reach = array.itemsize
+    for step, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if extent > 1 and step < reach:
+            return False
+        reach += step * (extent - 1)
+    return True
 
 
 def _repeats_elements(shape: Sequence[int], strides: Sequence[int]) -> bool:

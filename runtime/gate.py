@@ -5,25 +5,34 @@ A plan is an array of int64:
     entry, the function for packed calls, repeats, nanoseconds taken, parameters, slots, pairs
     for each parameter, a rule that starts with its own length:
         length, ARRAY, type number, other type number, flags, itemsize, rank, extents (-1: any)
+        length, STRIDED, the same, and for each dimension from the shortest step to the longest:
+            its number, its step (-1: any long one), its sign, how many slots further that goes
         length, INTEGER, least, greatest
         length, FLOAT
-    for each pair of arrays that must not overlap: position, position, whether they may be one
+    for each pair of arrays that must not overlap: position, position, whether they may be one,
+        and then if their steps in these slots agree: first slot, first slot, count
 """
 
 from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
+import operator
 import os
 import threading
+import time
+import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ..ir.dtype import INT64, as_dtype
 from ..ir.errors import InternalError, TargetError
-from .arguments import Converter, conflicts, numpy_types
+from ..ir.strides import Patterns, StridePattern
+from .arguments import Converter, StandIns, conflicts, numpy_types
 from .jit import LinkedObject, find_symbol
 from .machine import host_machine, llvm_lock
 from .native import compile_text, runtime_text
@@ -31,10 +40,13 @@ from .nd import NDArray
 from .packed import dispatch
 from .signature import OUT_OF_MEMORY, ArrayParameter, ScalarParameter, Signature, failure
 from .threads import thread_count_address
+from .variants import Variants
 
 _REPEATS, _NANOSECONDS = 2, 3
-_ARRAY, _INTEGER, _FLOAT = range(3)
+_ARRAY, _INTEGER, _FLOAT, _STRIDED = range(4)
 _CONTIGUOUS, _ALIGNED, _WRITABLE = 0x1, 0x100, 0x400  # NumPy's flags
+# Copies that take less than this share of a call are not worth a compile.
+_NEGLIGIBLE = 0.02
 
 _main_thread = ctypes.c_uint64()
 
@@ -43,15 +55,35 @@ _new_function = ctypes.PYFUNCTYPE(
 )(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
-class Launcher:
-    """Runs one linked kernel. Whatever it hands out keeps the kernel's code alive."""
+class _Route:
+    """Where a gate sends the calls that it declines. Calling it adds no Python frame."""
 
-    def __init__(self, signature: Signature, code: LinkedObject):
-        self._signature = signature
-        self._code = code
+    __slots__ = ("__weakref__", "target")
+    target: Callable[..., None]
+    __call__: Any = property(operator.attrgetter("target"))
+
+
+class Launcher:
+    """Runs one linked kernel. Whatever it hands out keeps the kernel's code alive.
+
+    A call passes from the kernel's gate to those of its `variants`, and from the last to Python.
+    A variant has `patterns`, and its gate fills the parameters that hold their steps.
+    """
+
+    def __init__(
+        self,
+        signature: Signature,
+        code: LinkedObject,
+        variants: Variants[Launcher] | None = None,
+        patterns: Patterns = (),
+    ):
+        self._patterns = patterns or (None,) * len(signature.parameters)
+        self._signature = replace(signature, parameters=signature.parameters[: len(self._patterns)])
+        self._code, self._variants = code, variants
         self._dispatch = functools.partial(dispatch, signature.packed_calls)
         self._report = functools.partial(_report, signature)
-        self._converted: Callable[..., None] | None = None
+        # They refer to this launcher, whose code must be freed without waiting for a collection.
+        self._routes: weakref.WeakSet[_Route] = weakref.WeakSet()
 
     @functools.cached_property
     def converter(self) -> Converter:
@@ -59,7 +91,16 @@ class Launcher:
 
     def function(self) -> Callable[..., None]:
         """The kernel as a built-in function, which takes arguments of every accepted kind."""
-        return self._gate(self._plan(converted=False), self._call_slowly)
+        route = _Route()
+        route.target = self._chain()
+        self._routes.add(route)
+        return self._gate(self._plan(converted=False), route)
+
+    def _chain(self) -> Callable[..., None]:
+        call: Callable[..., None] = self._call_slowly
+        for variant in reversed(self._variants.made.values()) if self._variants else ():
+            call = variant._gate(variant._plan(converted=False), call)
+        return call
 
     def stopwatch(self) -> Callable[[list[Any], int], float]:
         """A function of (converted arguments, number of calls) that gives the seconds taken."""
@@ -75,21 +116,41 @@ class Launcher:
 
     def timer(self, arguments: Sequence[Any]) -> tuple[Callable[[int], float], Callable[[], None]]:
         """A function that gives the seconds for a number of calls, and one to call at the end."""
-        values, stand_ins = self.converter.convert(arguments)
+        checked = self.converter.checked(arguments)
+        chosen, kept = self._choose(checked)
+        values, stand_ins = chosen.converter.convert(checked, kept)
+        return functools.partial(chosen.stopwatch(), values), lambda: _copy_back(stand_ins)
 
-        def copy_back() -> None:
-            for output, stand_in in stand_ins:
-                output[...] = stand_in
+    def _choose(self, values: Sequence[Any]) -> tuple[Launcher, Sequence[int]]:
+        """What to run, and the positions of the arrays that it takes with their strides."""
+        variants = self._variants
+        if variants is None or not (size := self.converter.strided_bytes(values)):
+            return self, ()
+        is_due, count = variants.tally.add(size), len(variants.made)
+        found = (
+            variants.find(self.converter.usable_views(values), is_due) if is_due or count else None
+        )
+        if len(variants.made) > count:
+            for route in list(self._routes):
+                route.target = self._chain()
+        if found is None:
+            return self, ()
+        return found[1], [place for place, pattern in enumerate(found[0]) if pattern]
 
-        return functools.partial(self.stopwatch(), values), copy_back
+    @functools.cached_property
+    def _converted(self) -> Callable[..., None]:
+        return self._gate(self._plan(converted=True), _declined_twice)
 
     def _call_slowly(self, *arguments: Any) -> None:
-        values, stand_ins = self.converter.convert(arguments)
-        if self._converted is None:
-            self._converted = self._gate(self._plan(converted=True), _declined_twice)
-        self._converted(*values)
-        for output, stand_in in stand_ins:
-            output[...] = stand_in
+        checked = self.converter.checked(arguments)
+        chosen, kept = self._choose(checked)
+        start = time.perf_counter()
+        values, stand_ins = chosen.converter.convert(checked, kept)
+        copied = time.perf_counter()
+        chosen._converted(*values)
+        if self._variants and copied - start < _NEGLIGIBLE * (time.perf_counter() - copied):
+            self._variants.tally.clear()
+        _copy_back(stand_ins)
 
     def _gate(self, plan: Any, fallback: Callable[..., None]) -> Callable[..., None]:
         definition = _runtime_address("tilewright_gate_definition")
@@ -98,18 +159,45 @@ class Launcher:
         return function
 
     def _plan(self, converted: bool) -> Any:
-        parameters, pairs = self._signature.parameters, conflicts(self._signature)
-        shapes = [p.shape for p in parameters if isinstance(p, ArrayParameter)]
-        slots = len(parameters) + sum(isinstance(n, str) for shape in shapes for n in shape)
+        parameters, patterns = self._signature.parameters, self._patterns
+        counts = [pattern.steps.count(None) if pattern else 0 for pattern in patterns]
+        own = list(itertools.accumulate(map(_slot_count, parameters), initial=0))
+        steps = list(itertools.accumulate(counts, initial=own[-1]))
+        # The gate compares spans. Python has compared elements, and lets views interleave.
+        pairs = [] if converted and any(patterns) else conflicts(self._signature)
         words = [
             self._code.address(self._signature.symbol),
             id(self._dispatch),
-            *(0, 0, len(parameters), slots, len(pairs)),
+            *(0, 0, len(parameters), steps[-1], len(pairs)),
         ]
-        for parameter in parameters:
+        for place, (parameter, pattern) in enumerate(zip(parameters, patterns, strict=True)):
             rule = _rule(parameter, converted)
+            if pattern is not None:
+                rule = _strided_rule(rule, pattern, steps[place] - own[place])
             words += [len(rule) + 1, *rule]
-        return np.array(words + [word for pair in pairs for word in pair], np.int64)
+        for i, j, in_place in pairs:
+            words += i, j, in_place and patterns[i] == patterns[j], steps[i], steps[j], counts[i]
+        return np.array(words, np.int64)
+
+
+def _copy_back(stand_ins: StandIns) -> None:
+    for output, stand_in in stand_ins:
+        output[...] = stand_in
+
+
+def _slot_count(parameter: ArrayParameter | ScalarParameter) -> int:
+    shape = parameter.shape if isinstance(parameter, ArrayParameter) else ()
+    return 1 + sum(isinstance(extent, str) for extent in shape)
+
+
+def _strided_rule(compact: list[int], pattern: StridePattern, distance: int) -> list[int]:
+    """The first of the steps that are not constants goes `distance` slots after the address."""
+    _, usual, other, flags, *rest = compact
+    rule = [_STRIDED, usual, other, flags & ~_CONTIGUOUS, *rest]
+    for place in reversed(pattern.order):
+        step, slot = pattern.steps[place], distance + pattern.steps[:place].count(None)
+        rule += place, -1 if step is None else step, -1 if pattern.backward[place] else 1, slot
+    return rule
 
 
 def _rule(parameter: ArrayParameter | ScalarParameter, converted: bool) -> list[int]:
@@ -196,11 +284,12 @@ def _check_object_layout() -> None:
     array = np.zeros((2, 3), np.int16)
     found = (
         *(field(array, offset) for offset in (8, 16, 56)),
+        ctypes.c_int64.from_address(field(array, 40)).value,
         *(field(array, offset, ctypes.c_int32) for offset in (24, 64)),
         field(array.dtype, 28, ctypes.c_int32),
         field(NDArray(array), 16),
     )
-    expected = (id(np.ndarray), array.ctypes.data, id(array.dtype), 2, array.flags.num)
+    expected = (id(np.ndarray), array.ctypes.data, id(array.dtype), 6, 2, array.flags.num)
     if found != (*expected, array.dtype.num, id(array)):
         raise TargetError(
             "this Python or NumPy lays out its objects in a way that Tilewright does not know",

@@ -7,15 +7,17 @@ import functools
 import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 from ..ir.errors import ArgumentError, TargetError
+from ..ir.strides import Patterns
 from .device import Device, device
 from .machine import check_runs_here
 from .paths import user_path
 from .signature import Machine, Signature
 
 if TYPE_CHECKING:
+    from . import gate
     from .device_program import DeviceFunction
     from .timing import BenchmarkResult
 
@@ -50,8 +52,17 @@ class _NativeCallable:
         __call__ = property(operator.attrgetter("_call"))
 
 
+class Recompiler(NamedTuple):
+    """How to compile the kernel of some name again, for arguments with patterns of strides."""
+
+    build: Callable[[str, Patterns], Module]
+    stages: int  # a measure of how long that takes
+
+
 class _Code:
     """Object code, which is linked when one of its kernels is first called."""
+
+    recompiler: Recompiler | None = None
 
     def __init__(self, object_code: bytes, signatures: Sequence[Signature], machine: Machine):
         self.object_code = object_code
@@ -60,17 +71,27 @@ class _Code:
         self.imports: dict[str, int] = {}
         self._linked: Any = None
 
-    def launcher(self, signature: Signature) -> Launcher:
+    def launcher(self, signature: Signature, patterns: Patterns = ()) -> gate.Launcher:
         from . import gate
         from .jit import LinkedObject
+        from .variants import Variants
 
         if self._linked is None:
             check_runs_here(self.machine)
             self._linked = LinkedObject(self.object_code, self.symbols, self.imports)
-        return gate.Launcher(signature, self._linked)
+        variants = None
+        if (recompiler := self.recompiler) is not None:
+            make = functools.partial(_variant, recompiler, signature.name)
+            variants = Variants(signature, make, recompiler.stages)
+        return gate.Launcher(signature, self._linked, variants, patterns)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "imports": {}, "_linked": None}  # addresses in this process
+        return {**vars(self), "imports": {}, "recompiler": None, "_linked": None}
+
+
+def _variant(recompiler: Recompiler, name: str, patterns: Patterns) -> gate.Launcher:
+    module = recompiler.build(name, patterns)
+    return module._code.launcher(module.signatures[0], patterns)
 
 
 class Function(_NativeCallable):
@@ -148,6 +169,10 @@ class Module(_NativeCallable):
     @functools.cached_property
     def _call(self) -> Callable[..., None]:
         return self.entry_func._call
+
+    def allow_strides(self, recompiler: Recompiler) -> None:
+        """Without this, which must come before any call, strided arguments are always copied."""
+        self._code.recompiler = recompiler
 
     def get_function(self, name: str, query_imports: bool = True) -> Function:
         """The kernel of that name, from this module or else one that it imports."""

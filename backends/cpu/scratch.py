@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ...ir.buffer import Buffer
+from ...ir.buffer import Buffer, ViewBuffer
 from ...ir.dtype import INDEX
 from ...ir.expr import Const, Expr
 from ..llvm.emitter import Emitter
@@ -27,6 +27,8 @@ _LARGEST_SIZE = (1 << 63) - 1
 
 def size_factors(buffer: Buffer) -> Sequence[Expr]:
     """The extents whose product is the number of elements that a buffer spans."""
+    if isinstance(buffer, ViewBuffer):
+        return (buffer.size(),)
     return (buffer.shape[0], buffer.strides[0]) if buffer.strides else buffer.shape
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ... import te
@@ -45,6 +45,16 @@ def shape_of(tensor: Tensor) -> Shape:
     return tuple(int(extent.value) for extent in tensor.shape if isinstance(extent, Const))
 
 
+def breaks(arrays: Iterable[Any]) -> frozenset[int]:
+    """The dimensions, counted from the end, that some array's strides keep from the one before."""
+    found = set()
+    for array in arrays:
+        shape, strides = array.shape, array.strides
+        moving = [n for n in range(-len(shape), 0) if shape[n] != 1]
+        found |= {y for x, y in itertools.pairwise(moving) if strides[x] != strides[y] * shape[y]}
+    return frozenset(found)
+
+
 def _formulas(outputs: Sequence[Tensor], elements: dict[Tensor, Expr]) -> list[Expr]:
     """An element of each output in terms of the `elements` of the inputs at its place."""
     for op in topological_order(each.op for each in outputs):
@@ -72,9 +82,15 @@ def _formulas(outputs: Sequence[Tensor], elements: dict[Tensor, Expr]) -> list[E
 
 
 def pointwise(
-    inputs: Sequence[Tensor | Var], outputs: Sequence[Tensor], target: Target
+    inputs: Sequence[Tensor | Var],
+    outputs: Sequence[Tensor],
+    target: Target,
+    apart: Collection[int] = (),
 ) -> Pointwise | None:
-    """The kernel for a computation on static shapes, if it works element by element."""
+    """The kernel for a computation on static shapes, if it works element by element.
+
+    The dimensions `apart`, counted from the end, are not merged with the ones before them.
+    """
     shape = shape_of(outputs[0])
     tensors = [each for each in inputs if isinstance(each, Tensor)]
     elements = {each: Var(each.name, each.dtype) for each in tensors}
@@ -86,13 +102,14 @@ def pointwise(
         return None
     read = {x for x in tensors if any(elements[x] in each.variables for each in formulas)}
 
-    def followers(position: int) -> set[Tensor]:
-        return {x for x in read if x.ndim >= -position and shape_of(x)[position] != 1}
+    def kind(position: int) -> tuple[set[Tensor], int]:
+        followers = {x for x in read if x.ndim >= -position and shape_of(x)[position] != 1}
+        return followers, sum(each <= position for each in apart)
 
     positions = [n for n in range(-len(shape), 0) if shape[n] != 1]
     runs = [
         (pattern, math.prod(shape[n] for n in group))
-        for pattern, group in itertools.groupby(positions, followers)
+        for (pattern, _), group in itertools.groupby(positions, kind)
     ] or [(read, 1)]
     sizes: list[Any] = [te.size_var(f"n{n}", "int64") for n in range(len(runs))]
     if runs[-1][1] <= _LONGEST_FIXED_ROW and math.prod(shape) >= _FEWEST_ELEMENTS_TO_FIX_ROWS:

@@ -21,15 +21,18 @@ from ...ir.target import Target
 from ...ir.tensor import Tensor
 from ...runtime.device_array import DeviceArray
 from ...runtime.threads import get_num_threads
+from ...runtime.variants import Tally
 from ..arrays import Shape, allocator, converter, is_array, on_host, reshaped_on_device, target_for
 from ..caches.memory_cache import remember
 from ..compile import Path, compile
 from ..complex_arrays import has_complex, real_arrays, real_tensors
 from .containers import container_for
 from .guards.watcher import Watcher
-from .pointwise import pointwise, shape_of
+from .pointwise import Pointwise, breaks, pointwise, shape_of
 
 _LARGEST_FLOAT = int(sys.float_info.max)
+# A call on smaller arrays would be slowed by a look at their strides, so reshaping copies them.
+_LEAST_VIEW_BYTES = 1 << 16
 
 
 class Options(NamedTuple):
@@ -244,8 +247,9 @@ def trace(
         run = _runner(entry if is_real else lambda *x: entry(*real_arrays(tensors, x)), makers)
     else:
         given = [*(getattr(each, "shape", None) for each in operands), *shapes]
-        changes = [(n, x) for n, x in enumerate(general.shapes) if x not in (None, given[n])]
-        run = _reshaping_runner(general.run, makers, changes, beside)
+        plan = partial(pointwise, inputs, outputs, target)
+        size = math.prod(shapes[0]) * outputs[0].dtype.itemsize
+        run = _pointwise_runner(general, plan, given, size, makers, beside)
     converters = [converter(model, x.dtype, isinstance(beside, DeviceArray)) for x in outputs]
     return Call(run, several, limits, floats, converters, guard)
 
@@ -279,12 +283,33 @@ def _runner(entry: Callable[..., None], makers: Sequence[Callable[[], Any]]) -> 
     return run
 
 
+def _pointwise_runner(
+    general: Pointwise,
+    plan: Callable[[frozenset[int]], Any],
+    given: Sequence[Shape | None],
+    size: int,
+    makers: Sequence[Callable[[], Any]],
+    beside: Any,
+) -> Run:
+    def runner(kernel: Pointwise, keeps_strides: bool) -> Run:
+        changes = [(n, x) for n, x in enumerate(kernel.shapes) if x not in (None, given[n])]
+        return _reshaping_runner(kernel.run, makers, changes, beside, keeps_strides)
+
+    if size < _LEAST_VIEW_BYTES or isinstance(beside, DeviceArray):
+        return runner(general, False)
+    if all(x is None or len(x) >= len(y or ()) for x, y in zip(general.shapes, given, strict=True)):
+        return runner(general, True)
+    return _view_runner(runner(general, False), lambda apart: runner(plan(apart), True), size)
+
+
 def _reshaping_runner(
     entry: Callable[..., None],
     makers: Sequence[Callable[[], Any]],
     changes: Sequence[tuple[int, Shape]],
     beside: Any,
+    keeps_strides: bool,
 ) -> Run:
+    """It `keeps_strides` if every array that it is given can be reshaped with no copy."""
     if not changes:
         return _runner(entry, makers)
     first, is_alone, is_on_host = makers[0], len(makers) == 1, not isinstance(beside, DeviceArray)
@@ -293,7 +318,7 @@ def _reshaping_runner(
     def run(operands: list[Any], results: list[Any] | None) -> list[Any]:
         if results is None:
             results = [first()] if is_alone else [make() for make in makers]
-        else:
+        elif not keeps_strides:
             for each in results:
                 if not (each.flags.c_contiguous if is_on_host else each.is_compact):
                     return _copied(run(operands, None), results)
@@ -302,6 +327,26 @@ def _reshaping_runner(
             values[place] = reshape(values[place], shape)
         entry(*values)
         return results
+
+    return run
+
+
+def _view_runner(compact: Run, make: Callable[[frozenset[int]], Run], size: int) -> Run:
+    """`make` gives a runner that leaves apart the dimensions which only a copy could merge."""
+    runners: dict[frozenset[int], Run] = {}
+    tally, ndarray = Tally(), np.ndarray
+
+    def run(operands: list[Any], results: list[Any] | None) -> list[Any]:
+        values = operands + results if results else operands
+        for each in values:
+            if type(each) is ndarray and not each.flags.c_contiguous:
+                break
+        else:
+            return compact(operands, results)
+        apart = breaks(each for each in values if type(each) is ndarray)
+        if apart not in runners and tally.add(size):
+            runners[apart] = make(apart)
+        return runners.get(apart, compact)(operands, results)
 
     return run
 

@@ -7,6 +7,7 @@ from string import Template
 
 from ...ir.errors import TargetError
 from ...ir.large_stack import with_large_stack
+from ...ir.strides import LONGEST_SHUFFLED_STEP
 from .. import disk_cache
 from ..machine import initialize_llvm, platform_of
 from ..signature import CONTEXT_TYPE, INTERRUPTED, OUT_OF_MEMORY, PACKED_CALL_FAILED
@@ -36,6 +37,7 @@ def runtime_text(triple: str, front: str) -> str:
         out_of_memory=OUT_OF_MEMORY,
         interrupted=INTERRUPTED,
         pthread_getattr_np=_THREAD_ATTRIBUTES[system == "linux"],
+        longest_shuffled_step=LONGEST_SHUFFLED_STEP,
         maximum_threads=MAXIMUM_THREADS,
         spin_hint=_SPIN_HINTS.get(architecture, ""),
         monotonic_clock=1 if system == "linux" else 8,

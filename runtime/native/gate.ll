@@ -10,7 +10,8 @@
   ptr,  ; 2 data
   i32,  ; 3 rank
   ptr,  ; 4 shape
-  ptr, ptr,
+  ptr,  ; 5 strides
+  ptr,
   ptr,  ; 7 dtype
   i32   ; 8 flags
 }
@@ -45,6 +46,7 @@ declare void @PyEval_RestoreThread(ptr)
 declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
 declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare void @Py_IncRef(ptr)
+declare i32 @memcmp(ptr, ptr, i64)
 
 ; Check one array against its rule, and fill its slots and its span of addresses.
 ; Returns the next free slot, or null if the array will not do.
@@ -145,6 +147,100 @@ refuse:
   ret ptr null
 }
 
+; The same for an array with a pattern of strides. Its address is that of its lowest element.
+define internal ptr @take_strided(ptr %object, ptr %rule, ptr %slot, ptr %span) nounwind {
+entry:
+  %free = call ptr @take_array(ptr %object, ptr %rule, ptr %slot, ptr %span)
+  %refused = icmp eq ptr %free, null
+  br i1 %refused, label %refuse, label %inspect
+inspect:
+  %type.at = getelementptr %Object, ptr %object, i64 0, i32 1
+  %inner.at = getelementptr %Object, ptr %object, i64 0, i32 2
+  %type = load ptr, ptr %type.at
+  %inner = load ptr, ptr %inner.at
+  %plain = icmp eq ptr %type, @numpy_array_type
+  %array = select i1 %plain, ptr %object, ptr %inner
+  %shape.at = getelementptr %Array, ptr %array, i64 0, i32 4
+  %strides.at = getelementptr %Array, ptr %array, i64 0, i32 5
+  %flags.at = getelementptr i64, ptr %rule, i64 4
+  %itemsize.at = getelementptr i64, ptr %rule, i64 5
+  %rank.at = getelementptr i64, ptr %rule, i64 6
+  %extents = getelementptr i64, ptr %rule, i64 7
+  %shape = load ptr, ptr %shape.at
+  %strides = load ptr, ptr %strides.at
+  %flags = load i64, ptr %flags.at
+  %itemsize = load i64, ptr %itemsize.at
+  %rank = load i64, ptr %rank.at
+  %data = load i64, ptr %slot
+  %dimensions = getelementptr i64, ptr %extents, i64 %rank
+  %writable = and i64 %flags, 1024
+  %input = icmp eq i64 %writable, 0
+  br label %next
+next:
+  %index = phi i64 [0, %inspect], [%index.next, %advance]
+  %begin = phi i64 [%data, %inspect], [%begin.next, %advance]
+  %reach = phi i64 [%itemsize, %inspect], [%reach.next, %advance]
+  %more = icmp slt i64 %index, %rank
+  br i1 %more, label %measure, label %accept
+measure:
+  %axis.at = getelementptr [4 x i64], ptr %dimensions, i64 %index, i64 0
+  %expected.at = getelementptr [4 x i64], ptr %dimensions, i64 %index, i64 1
+  %sign.at = getelementptr [4 x i64], ptr %dimensions, i64 %index, i64 2
+  %distance.at = getelementptr [4 x i64], ptr %dimensions, i64 %index, i64 3
+  %axis = load i64, ptr %axis.at
+  %expected = load i64, ptr %expected.at
+  %sign = load i64, ptr %sign.at
+  %extent.at = getelementptr i64, ptr %shape, i64 %axis
+  %stride.at = getelementptr i64, ptr %strides, i64 %axis
+  %extent = load i64, ptr %extent.at
+  %stride = load i64, ptr %stride.at
+  ; The stride of a dimension of one element means nothing.
+  %single = icmp eq i64 %extent, 1
+  %several = icmp sgt i64 %extent, 1
+  %forward = mul i64 %stride, %sign
+  %bytes = select i1 %single, i64 0, i64 %forward
+  %step = sdiv i64 %bytes, %itemsize
+  %rest = srem i64 %bytes, %itemsize
+  %whole = icmp eq i64 %rest, 0
+  %any = icmp slt i64 %expected, 0
+  %long = icmp sgt i64 %step, $longest_shuffled_step
+  %equal = icmp eq i64 %step, %expected
+  %right.step = select i1 %any, i1 %long, i1 %equal
+  ; An output's elements are distinct if each stride clears all those before it.
+  %clear = icmp sge i64 %bytes, %reach
+  %distinct = or i1 %input, %clear
+  %right.stride = and i1 %whole, %right.step
+  %usable = and i1 %right.stride, %distinct
+  %moving = and i1 %several, %usable
+  %right = or i1 %single, %moving
+  br i1 %right, label %choose, label %refuse
+choose:
+  br i1 %any, label %pass, label %advance
+pass:
+  %distance = load i64, ptr %distance.at
+  %step.at = getelementptr i64, ptr %slot, i64 %distance
+  store i64 %step, ptr %step.at
+  br label %advance
+advance:
+  %last = sub i64 %extent, 1
+  %length = mul i64 %bytes, %last
+  %backward = icmp slt i64 %sign, 0
+  %below = select i1 %backward, i64 %length, i64 0
+  %begin.next = sub i64 %begin, %below
+  %reach.next = add i64 %reach, %length
+  %index.next = add i64 %index, 1
+  br label %next
+accept:
+  %end = add i64 %begin, %reach
+  %end.at = getelementptr %Span, ptr %span, i64 0, i32 1
+  store i64 %begin, ptr %slot
+  store i64 %begin, ptr %span
+  store i64 %end, ptr %end.at
+  ret ptr %free
+refuse:
+  ret ptr null
+}
+
 define internal ptr @take_integer(ptr %object, ptr %rule, ptr %slot, ptr %span) nounwind {
 entry:
   %overflow.at = alloca i32
@@ -188,20 +284,21 @@ refuse:
   ret ptr null
 }
 
-@takers = internal constant [3 x ptr] [ptr @take_array, ptr @take_integer, ptr @take_float]
+@takers = internal constant [4 x ptr]
+  [ptr @take_array, ptr @take_integer, ptr @take_float, ptr @take_strided]
 
 ; Whether each of `count` pairs of arrays is disjoint, or is one array where that is allowed.
-define internal i1 @separate(ptr %pairs, i64 %count, ptr %spans) nounwind {
+define internal i1 @separate(ptr %pairs, i64 %count, ptr %spans, ptr %slots) nounwind {
 entry:
   br label %next
 next:
-  %index = phi i64 [0, %entry], [%index.next, %compare]
+  %index = phi i64 [0, %entry], [%index.next, %compare], [%index.next, %steps]
   %done = icmp sge i64 %index, %count
   br i1 %done, label %return, label %compare
 compare:
-  %a.at = getelementptr [3 x i64], ptr %pairs, i64 %index, i64 0
-  %b.at = getelementptr [3 x i64], ptr %pairs, i64 %index, i64 1
-  %in.place.at = getelementptr [3 x i64], ptr %pairs, i64 %index, i64 2
+  %a.at = getelementptr [6 x i64], ptr %pairs, i64 %index, i64 0
+  %b.at = getelementptr [6 x i64], ptr %pairs, i64 %index, i64 1
+  %in.place.at = getelementptr [6 x i64], ptr %pairs, i64 %index, i64 2
   %a = load i64, ptr %a.at
   %b = load i64, ptr %b.at
   %in.place = load i64, ptr %in.place.at
@@ -221,9 +318,23 @@ compare:
   %same = and i1 %same.begin, %same.end
   %allowed = icmp ne i64 %in.place, 0
   %shared = and i1 %same, %allowed
-  %fine = or i1 %disjoint, %shared
   %index.next = add i64 %index, 1
-  br i1 %fine, label %next, label %return
+  br i1 %disjoint, label %next, label %overlap
+overlap:
+  br i1 %shared, label %steps, label %return
+steps:
+  %a.slot.at = getelementptr [6 x i64], ptr %pairs, i64 %index, i64 3
+  %b.slot.at = getelementptr [6 x i64], ptr %pairs, i64 %index, i64 4
+  %words.at = getelementptr [6 x i64], ptr %pairs, i64 %index, i64 5
+  %a.slot = load i64, ptr %a.slot.at
+  %b.slot = load i64, ptr %b.slot.at
+  %words = load i64, ptr %words.at
+  %a.steps = getelementptr i64, ptr %slots, i64 %a.slot
+  %b.steps = getelementptr i64, ptr %slots, i64 %b.slot
+  %bytes = shl i64 %words, 3
+  %difference = call i32 @memcmp(ptr %a.steps, ptr %b.steps, i64 %bytes)
+  %agree = icmp eq i32 %difference, 0
+  br i1 %agree, label %next, label %return
 return:
   ret i1 %done
 }
@@ -308,7 +419,7 @@ take:
 overlap:
   %pair.count.at = getelementptr %Plan, ptr %plan, i64 0, i32 6
   %pair.count = load i64, ptr %pair.count.at
-  %separate = call i1 @separate(ptr %rule, i64 %pair.count, ptr %spans)
+  %separate = call i1 @separate(ptr %rule, i64 %pair.count, ptr %spans, ptr %slots)
   br i1 %separate, label %run, label %decline
 run:
   %packed.at = getelementptr %Plan, ptr %plan, i64 0, i32 1
