@@ -18,6 +18,7 @@ nav:
   - index.md
   - Describing:
       - expressions.md
+      - loops.md
       - operators.md
       - gradients.md
   - Scheduling:

@@ -13,6 +13,7 @@ with mock.patch.object(sys, "path", [str(Path(__file__).parents[2]), *sys.path])
     from benchmarks.custom.rows import ROWS
     from benchmarks.custom.second.rows import ROWS as SECOND_ROWS
     from benchmarks.imaging.rows import ROWS as PIPELINES
+    from benchmarks.loops.rows import ROWS as LOOPS
     from benchmarks.spellings.families import FAMILIES
 
 
@@ -30,9 +31,9 @@ def test_a_custom_kernel(row):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize(
-    "row", [row for row in PIPELINES + SECOND_ROWS if row not in ROWS], ids=lambda row: row.name
+    "row", [row for row in PIPELINES + SECOND_ROWS + LOOPS if row not in ROWS], ids=lambda row: row.name
 )
-def test_a_pipeline_or_a_kernel_of_the_second_set(row):
+def test_a_pipeline_a_loop_or_a_kernel_of_the_second_set(row):
     check_small(row)
 
 

@@ -31,7 +31,9 @@ def check_answer(names):
     if "s" not in names:
         return
     s = names.pop("s")
+    states = {y for x in s.stages for y in getattr(x.op, "state_placeholder", ())}
     inputs = [x.op.output(0) for x in s.stages if isinstance(x.op, tw.te.PlaceholderOp)]
+    inputs = [tensor for tensor in inputs if tensor not in states]
     outputs = [op.output(0) for op in s.outputs]
     arrays = [ints(*map(int, x.shape)).astype(x.dtype) for x in inputs]
     want = tw.evaluate(inputs, outputs)(*arrays)

@@ -11,6 +11,7 @@ import pytest
         "auto_scheduling.md",
         "spirv_operations.md",
         "expressions.md",
+        "loops.md",
         "networks.md",
         "operators.md",
         "gradients.md",
