@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from ..ir.arith.analyzer import Analyzer
 from ..ir.changes import copied_tensor, have_one_form
 from ..ir.expr import Expr
-from ..ir.operation import ComputeOp, PlaceholderOp, ScatterOp
+from ..ir.operation import ComputeOp, Operation, PlaceholderOp, ScatterOp
 from ..ir.tensor import Tensor
 from ..schedule import patches
 from ..schedule.stage import Stage
@@ -34,7 +34,7 @@ def isolate_partial_updates(context: Context, skipped: Collection[Stage]) -> Non
             or (inside is None and not stage.is_output)
         ):
             continue
-        pays = _pays(context, stage, inside)
+        pays = _pays(context, stage, known)
         if pays is not None and context.flag(stage, "isolate", pays):
             made.update(schedule[x] for x in schedule.isolate_changes(stage.origin_op.output(0)))
     context.stored |= made
@@ -46,9 +46,9 @@ def _elements(context: Context, extents: Sequence[Expr]) -> int:
     return math.prod(map(context.sizes.estimate, extents))
 
 
-def _pays(context: Context, stage: Stage, inside: Analyzer | None) -> bool | None:
+def _pays(context: Context, stage: Stage, known: Mapping[Operation, Analyzer]) -> bool | None:
     """None if there is nothing to isolate."""
-    op = stage.op
+    op, inside = stage.op, known.get(stage.origin_op)
     if isinstance(op, ScatterOp):
         return True if inside is not None and _is_worth_a_patch(op) else None
     if not isinstance(op, ComputeOp):
@@ -57,7 +57,7 @@ def _pays(context: Context, stage: Stage, inside: Analyzer | None) -> bool | Non
         isinstance(x.op, PlaceholderOp) and have_one_form(x, op.output(0)) for x in op.input_tensors
     ):
         return None
-    if (found := patches.changed_boxes(op, inside or Analyzer())) is None:
+    if (found := patches.changed_boxes(stage, known)) is None:
         return None
     whole = math.prod(context.sizes.shape(op.output(0)))
     share = sum(_elements(context, box.counts) for box in found[1]) / whole

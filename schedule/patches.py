@@ -6,7 +6,7 @@ pastes it into the old tensor, and lowering stores both in that tensor's memory 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..ir.arith.analyzer import Analyzer
@@ -167,11 +167,18 @@ def _is_row(intervals: Sequence[Interval], elements: Sequence[Dimension]) -> boo
     return any(low is high and each.extent is not ONE for (low, high), each in pairs)
 
 
-def changed_boxes(op: ComputeOp, known: Analyzer) -> tuple[Tensor, list[Box]] | None:
-    """The tensor that `op` is a copy of outside some boxes, and those boxes."""
-    definition, (result, *others) = op.definition, op.outputs
-    bases = [tensor for tensor in op.input_tensors if have_one_form(tensor, result)]
-    if others or op.reduction is not None or not bases:
+def changed_boxes(
+    stage: Stage, steps: Mapping[Operation, Analyzer]
+) -> tuple[Tensor, list[Box]] | None:
+    """The tensor that a stage is a copy of outside some boxes, and those boxes."""
+    op, schedule, known = stage.op, stage.schedule, steps.get(stage.origin_op, Analyzer())
+    if not isinstance(op, ComputeOp) or op.num_outputs > 1 or op.reduction is not None:
+        return None
+    definition = op.definition
+    bases = [tensor for tensor in op.input_tensors if have_one_form(tensor, op.output(0))]
+    # Either side of a choice could be the old one. What the loop carries comes before the new.
+    bases.sort(key=lambda x: (steps.get(x.op) is not known, schedule.stages.index(schedule[x])))
+    if not bases:
         return None
     elements, value = definition.elements, _with_masks(definition.values[0])
     shape = [each.extent for each in elements]
@@ -285,13 +292,14 @@ def _isolate_scatter(stage: Stage, op: ScatterOp) -> list[Tensor]:
     return list(values.outputs)
 
 
-def isolate_changes(stage: Stage, known: Analyzer) -> list[Tensor]:
+def isolate_changes(stage: Stage, steps: Mapping[Operation, Analyzer]) -> list[Tensor]:
+    known = steps.get(stage.origin_op, Analyzer())
     action, op = "isolate_changes", rewriting.unscheduled(stage, "isolate_changes")
     if stage.origin_op in parts_of_scans(stage.schedule):
         stage.refuse(action, "it is a part of a scan", "write the loop with te.iterate")
     if isinstance(op, ScatterOp):
         return _isolate_scatter(stage, op)
-    if (found := changed_boxes(op, known)) is None:
+    if (found := changed_boxes(stage, steps)) is None:
         reason = "no box is found outside which it is a copy of one tensor"
         stage.refuse(action, reason, "choose between new and old by comparing the indices")
     definition, shape = op.definition, [each.extent for each in op.definition.elements]

@@ -7,7 +7,6 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
-from ..ir.arith.analyzer import Analyzer
 from ..ir.errors import ScheduleError, UnknownStageError, user_location
 from ..ir.operation import ComputeOp, Operation, topological_order
 from ..ir.tensor import IterVar, Tensor
@@ -212,9 +211,7 @@ class Schedule(Traced):
         They are returned, to be scheduled. The stage of `tensor` becomes a scatter that puts them
         into the old tensor, in place if nothing needs that any more.
         """
-        stage = self[tensor]
-        known = patches.known_in_steps(self).get(stage.origin_op, Analyzer())
-        return patches.isolate_changes(stage, known)
+        return patches.isolate_changes(self[tensor], patches.known_in_steps(self))
 
     @recorded
     def crop(self, tensor: Tensor) -> Any:

@@ -31,7 +31,9 @@ def test_a_custom_kernel(row):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize(
-    "row", [row for row in PIPELINES + SECOND_ROWS + LOOPS if row not in ROWS], ids=lambda row: row.name
+    "row",
+    [row for row in PIPELINES + SECOND_ROWS + LOOPS if row not in ROWS],
+    ids=lambda row: row.name,
 )
 def test_a_pipeline_a_loop_or_a_kernel_of_the_second_set(row):
     check_small(row)
