@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import filterfalse
 
 from ..ir.buffer import Buffer
 from ..ir.dtype import INDEX
 from ..ir.errors import InternalError, TargetError
-from ..ir.expr import Address, Apply, Call, Const, Expr, Text, Var
+from ..ir.expr import Address, Apply, Call, Const, Expr, Load, Text, Var
 from ..ir.semantics import INDEX_LIMIT
-from ..ir.statement import Assert, Bind, Block, Evaluate, For, Function, If, Invoke, Statement
+from ..ir.statement import IS_SAME_ARRAY, Assert, Bind, Block, Evaluate, For, Function, If, Invoke, Statement, Store, While
 from ..ir.traverse import post_order
 from ..lower.gpu.kernels import IS_ALIGNED, Kernel, Launch
 from ..lower.gpu.limits import size_in_bytes
+from ..lower.gpu.statements import is_local
 from ..runtime import device_program as steps
 from ..runtime.device_program import Formula, Step
 from ..runtime.signature import Check, PackedCall, Signature
@@ -29,6 +31,7 @@ _OPERATORS = {
     "max": "max", "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!=",
     "and": "&", "or": "|", "xor": "^", "select": "select", "if_then_else": "select",
 }  # fmt: skip
+_TESTS_OF_ARRAYS = {IS_ALIGNED: "aligned", IS_SAME_ARRAY: "same"}
 
 
 def _magnitude(value: Formula) -> Formula:
@@ -83,13 +86,24 @@ class _Translator:
     def name(self, owner: Var | Buffer) -> str:
         return self.names.setdefault(owner, f"{owner.name}#{len(self.names)}")
 
-    def _formula(self, node: Expr, operands: Sequence[Formula]) -> Formula:
+    def _temporary(self) -> str:
+        self.temporaries += 1
+        return f"#{self.temporaries}"
+
+    def _read(self, flag: Load, before: list[Step]) -> Formula:
+        name = self._temporary()
+        before.append(steps.Read(name, self.name(flag.buffer), flag.dtype.itemsize))
+        return name
+
+    def _formula(self, node: Expr, operands: Sequence[Formula], before: list[Step]) -> Formula:
         if isinstance(node, Const):
             return float(node) if node.dtype.is_float else int(node)
         if isinstance(node, Var | Address):
             return self.name(node if isinstance(node, Var) else node.buffer)
-        if isinstance(node, Call) and node.name == IS_ALIGNED:
-            return ("aligned", *operands)
+        if isinstance(node, Load):
+            return self.name(node.buffer) if is_local(node.buffer) else self._read(node, before)
+        if isinstance(node, Call) and node.name in _TESTS_OF_ARRAYS:
+            return (_TESTS_OF_ARRAYS[node.name], *operands)
         is_whole = not any(each.dtype.is_float for each in (node, *node.operands))
         formula = _unwrapped(node, operands) if isinstance(node, Apply) and is_whole else None
         if formula is not None and node.dtype.is_integer and node.dtype is not INDEX:
@@ -106,17 +120,16 @@ class _Translator:
         found: dict[int, Formula] = {}
         for node in post_order(roots):
             operands = [found[id(operand)] for operand in node.operands]
-            found[id(node)] = formula = self._formula(node, operands)
+            found[id(node)] = formula = self._formula(node, operands, before)
             if isinstance(formula, tuple) and any(isinstance(x, tuple) for x in operands):
-                self.temporaries += 1
-                found[id(node)] = name = f"#{self.temporaries}"
+                found[id(node)] = name = self._temporary()
                 before.append(steps.Let(name, formula))
         return [found[id(root)] for root in roots]
 
     def steps(self, statement: Statement) -> tuple[Step, ...]:
         result: list[Step] = []
         if isinstance(statement, Block):
-            for buffer in statement.buffers:
+            for buffer in filterfalse(is_local, statement.buffers):
                 (size,) = self.formulas([size_in_bytes(buffer)], result)
                 result.append(steps.Allocate(self.name(buffer), size))
             return (*result, *(step for each in statement.statements for step in self.steps(each)))
@@ -128,6 +141,10 @@ class _Translator:
         match statement:
             case Bind():
                 last: Step = steps.Let(self.name(statement.var), values[0])
+            case Store():
+                last = steps.Let(self.name(statement.buffer), values[-2])
+            case While():
+                last = steps.While(values[0], (*self.steps(statement.body), *result))
             case Assert():
                 check = Check(statement.error, statement.message)
                 number = self.checks.setdefault(check, len(self.checks))

@@ -181,7 +181,7 @@ def final_functions(
         for fault in (*(() if target.is_gpu else each.bound_threads), *each.faults):
             raise fault
     begin_phase("optimising loops")
-    functions = [with_in_place(each.function, not target.is_gpu) for each in lowered]
+    functions = [with_in_place(each.function) for each in lowered]
     if patterns:
         from .views import for_views
 

@@ -140,26 +140,26 @@ def _is_copy(statement: Statement, pairs: Collection[tuple[Buffer | Var, Buffer 
     return is_same if _same(load.indices, store.indices) else FALSE
 
 
-def _with_pairs(function: Function, pairs: frozenset[tuple[int, int]], skips: bool) -> Function:
+def _with_pairs(function: Function, pairs: frozenset[tuple[int, int]]) -> Function:
     aliased = {(function.parameters[x], function.parameters[y]) for x, y in pairs}
 
     def visit(statement: Statement) -> Statement:
         if isinstance(statement, Block):
             return map_children(statement, visit)
         if not isinstance(statement, Invoke):
-            is_needless = _is_copy(statement, aliased) if skips else FALSE
+            is_needless = _is_copy(statement, aliased)
             return statement if is_needless is FALSE else If(~is_needless, statement)
         passed = statement.buffers().items()
         own = frozenset((i, j) for i, x in passed for j, y in passed if (x, y) in aliased)
-        return Invoke(_with_pairs(statement.function, own, skips), statement.arguments)
+        return Invoke(_with_pairs(statement.function, own), statement.arguments)
 
     return replace(function, in_place=pairs, body=visit(function.body)) if pairs else function
 
 
-def with_in_place(function: Function, skips_copies: bool = True) -> Function:
+def with_in_place(function: Function) -> Function:
     """`function` with its pairs. It skips the copy from one to the other if they are one array.
 
     A call that passes both of a pair gets a copy of the function that it calls, so the other
     calls still know that their buffers do not overlap.
     """
-    return _with_pairs(function, find_in_place(function), skips_copies)
+    return _with_pairs(function, find_in_place(function))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,28 @@ from .accelerator import Accelerator, Kernel, Memory
 from .arguments import Converter
 from .device import Device
 from .device_array import DeviceArray, as_device_array, borrowed
-from .device_plan import Call, Given, Launch, Plan, dynamic_axes, word_of
-from .device_program import BUFFER, STATUS_BYTES, DeviceFunction
+from .device_plan import (
+    Action,
+    Aliases,
+    Call,
+    Given,
+    Key,
+    Launch,
+    Read,
+    Reserve,
+    Walk,
+    dynamic_axes,
+    plan_of,
+    word_of,
+)
+from .device_program import BUFFER, STATUS, STATUS_BYTES, DeviceFunction
 from .drivers import open_device
 from .packed import get_global_func
 from .signature import ArrayParameter, Machine, ScalarParameter, failure
 
 _PLANS_KEPT = 64
+# A look at the status waits for the device, so a long loop takes one after this many actions.
+_ACTIONS_BETWEEN_CHECKS = 256
 
 
 class Image:
@@ -64,9 +80,14 @@ class DeviceLauncher:
             dynamic_axes(each) if isinstance(each, ArrayParameter) else None
             for each in function.signature.parameters
         ]
-        self._plan = functools.lru_cache(_PLANS_KEPT)(
-            lambda key, accelerator: Plan(function, key, accelerator.properties)
-        )
+        starts = list(accumulate((1 + len(axes or ()) for axes in self._axes), initial=0))
+        self._in_place = [(starts[x], starts[y]) for x, y in function.signature.in_place]
+
+        def walk(key: Key, aliases: Aliases, accelerator: Accelerator) -> Walk:
+            return Walk(function, key, aliases, accelerator.properties)
+
+        self._walk = walk
+        self._plan = functools.lru_cache(_PLANS_KEPT)(lambda *call: plan_of(walk(*call)))
 
     def function(self) -> Callable[..., None]:
         return self._call
@@ -162,35 +183,36 @@ class DeviceLauncher:
             extents = [value.layout.shape[axis] for axis in axes]
             slots += [value.memory.address, *extents]
             key += [value.memory.address & 255, *extents]
-        accelerator = arguments.accelerator
-        plan = self._plan(tuple(key), accelerator)
-        for size in plan.scratch:
-            memory = owners[len(slots)] = accelerator.allocate(size)
-            slots.append(memory.address)
-        return _Run(self, plan, accelerator, slots, owners)
+        aliases = [pair for pair in self._in_place if slots[pair[0]] == slots[pair[1]]]
+        return _Run(self, (tuple(key), tuple(aliases), arguments.accelerator), slots, owners)
 
 
 class _Run:
-    """A plan, with the values and the memory of one call."""
+    """The values and the memory of one call, with its plan if it can have one."""
 
     def __init__(
         self,
         launcher: DeviceLauncher,
-        plan: Plan,
-        accelerator: Accelerator,
+        call: tuple[Key, Aliases, Accelerator],
         values: list[Any],
         owners: dict[int, Memory],
     ):
-        self._signature, self._kernels = launcher._signature, launcher._image.kernels(accelerator)
-        self._plan, self._accelerator = plan, accelerator
+        self._launcher, self._call, self._accelerator = launcher, call, call[-1]
+        self._plan = plan = launcher._plan(*call)
+        self._signature, self._kernels = launcher._signature, launcher._image.kernels(call[-1])
         self._values, self._owners = values, owners
-        if plan.status:
-            accelerator.zero(values[plan.status.position], STATUS_BYTES)
+        self._status = plan.status if plan else None
+        for size in plan.scratch if plan else ():
+            memory = owners[len(values)] = self._accelerator.allocate(size)
+            values.append(memory.address)
+        if self._status:
+            self._accelerator.zero(values[self._status.position], STATUS_BYTES)
 
     def repeat(self, number: int) -> None:
-        values = self._values
+        values, plan = self._values, self._plan
         for _ in range(number):
-            for action in self._plan.actions:
+            actions: Iterable[Action] = plan.actions if plan else self._as_they_come()
+            for action in actions:
                 if isinstance(action, Launch):
                     kernel, grid, block, shared_bytes, words, blanks, labels = action
                     words = words.copy()
@@ -203,10 +225,34 @@ class _Run:
                 else:
                     self._accelerator.zero(values[action.buffer.position], action.size)
 
+    def _as_they_come(self) -> Iterator[Action]:
+        """Memory that a larger buffer replaces is reused only by work that comes after its own."""
+        self.check_status()  # of the repetition before
+        walk, values, taken = self._launcher._walk(*self._call), self._values, 0
+        self._status = None
+        for event in walk:
+            if isinstance(event, Action):
+                yield event
+                taken += 1
+                if taken % _ACTIONS_BETWEEN_CHECKS == 0:
+                    self.check_status()
+            elif isinstance(event, Read):
+                self.check_status()
+                data = np.empty(event.size, np.uint8)
+                self._accelerator.download(data, values[event.buffer.position])
+                walk.names[event.name] = int.from_bytes(data.tobytes(), "little")
+            elif isinstance(event, Reserve):
+                position = event.buffer.position
+                memory = self._owners[position] = self._accelerator.allocate(event.size)
+                values[position : position + 1] = [memory.address]
+                if event.buffer is walk.names.get(STATUS):
+                    self._status = event.buffer
+                    self._accelerator.zero(memory.address, STATUS_BYTES)
+
     def check_status(self) -> None:
-        if self._plan.status:
+        if self._status:
             words = np.empty(STATUS_BYTES // 8, np.int64)
-            self._accelerator.download(words, self._values[self._plan.status.position])
+            self._accelerator.download(words, self._values[self._status.position])
             if words[0]:
                 raise failure(self._signature, int(words[0]), words[1:].tolist())
 

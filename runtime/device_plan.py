@@ -1,10 +1,10 @@
-"""The steps of a GPU function, worked out for given sizes: a flat list with no formula left."""
+"""The steps of a GPU function, worked out for given sizes: actions with no formula left."""
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,9 @@ from . import device_program as program
 from .accelerator import Extents, Properties
 from .device_program import BUFFER, STATUS, STATUS_BYTES, DeviceFunction, Formula, Step
 from .signature import ArrayParameter, ScalarParameter, failure
+
+# A plan takes about half a kilobyte for each launch that differs from the one before.
+_MOST_PLANNED_REPEATS = 1 << 16
 
 
 def _wrap(value: int, bits: int, signed: int) -> int:
@@ -47,6 +50,7 @@ _OPERATORS: dict[Any, Callable[..., Any]] = {
     "select": lambda condition, a, b: a if condition else b,
     "wrap": _wrap,
     "aligned": lambda buffer, size: buffer.low_bits % size == 0,
+    "same": lambda a, b: b.position in (a.position, a.twin) or a.position == b.twin,
 }
 
 
@@ -55,6 +59,7 @@ class Given(NamedTuple):
 
     position: int
     low_bits: int = 0  # of a buffer's address
+    twin: int | None = None  # the position of the output that this input is, too
 
 
 class Launch(NamedTuple):
@@ -86,82 +91,161 @@ def word_of(value: float, dtype: str) -> int:
     return int(bool(value)) if element.is_bool else int(value) % (1 << element.bits)
 
 
-class Plan:
-    """The values of a call are its slots, followed by the addresses of buffers of `scratch` bytes.
+class Reserve(NamedTuple):
+    """From here on, a scratch buffer needs this many bytes."""
 
-    `key` is the slots, with each address cut to its low 8 bits and each float left out as None.
+    buffer: Given
+    size: int
+
+
+class Read(NamedTuple):
+    """The walk needs this number among its names before it goes on."""
+
+    name: str
+    buffer: Given
+    size: int
+
+
+class Repeats(NamedTuple):
+    """The loops that are now open will run their innermost body about so many times."""
+
+    count: int
+
+
+Action = Launch | Zero | Call
+# Those of a call's slots, with each address cut to its low 8 bits and each float left out as None.
+Key = tuple[int | None, ...]
+# The positions of the slots that are one array with another, and of that other.
+Aliases = tuple[tuple[int, int], ...]
+
+
+class Plan(NamedTuple):
+    actions: list[Action]
+    scratch: list[int]  # the bytes of each buffer
+    status: Given | None
+
+
+def plan_of(walk: Walk) -> Plan | None:
+    """All the actions of a call, unless they depend on data or are too many to keep."""
+    actions: list[Action] = []
+    scratch: dict[int, int] = {}
+    for event in walk:
+        if isinstance(event, Reserve):
+            scratch[event.buffer.position] = event.size
+        elif isinstance(event, Action):
+            actions.append(event)
+        elif isinstance(event, Read) or event.count > _MOST_PLANNED_REPEATS:
+            return None
+    return Plan(actions, list(scratch.values()), walk.names.get(STATUS))
+
+
+def _names_in(formula: Formula) -> Iterator[str]:
+    if isinstance(formula, tuple):
+        for operand in formula[1:]:
+            yield from _names_in(operand)
+    elif isinstance(formula, str):
+        yield formula
+
+
+class Walk:
+    """One pass through the steps, which gives each action as it is reached.
+
+    The values of a call are its slots, followed by the addresses of its scratch buffers.
     """
 
-    def __init__(self, function: DeviceFunction, key: Sequence[int | None], device: Properties):
-        self.actions: list[Launch | Zero | Call] = []
-        self.scratch: list[int] = []
-        self.status: Given | None = None
-        self._signature, self._device = function.signature, device
+    def __init__(self, function: DeviceFunction, key: Key, aliases: Aliases, device: Properties):
+        self.names: dict[str, Any] = {}
+        self._steps, self._signature, self._device = function.steps, function.signature, device
         self._first_scratch = len(key)
-        self._allocated: dict[int, Given] = {}
-        self._names: dict[str, Any] = {}
+        self._scratch: dict[str, Reserve] = {}
         self._labels: dict[int, str] = {}
-        slots = enumerate(zip(function.slots, key, strict=True))
+        # For each launch: the names that it uses, their last values, and what it came to then.
+        self._launches: dict[int, tuple[list[str], list[Any] | None, Launch | None]] = {}
+        slots, twins = enumerate(zip(function.slots, key, strict=True)), dict(aliases)
         for parameter in function.signature.parameters:
             position, (name, value) = next(slots)
             if isinstance(parameter, ScalarParameter):
-                self._names[name] = Given(position) if value is None else value
+                self.names[name] = Given(position) if value is None else value
                 continue
-            self._names[name], self._labels[position] = Given(position, value or 0), parameter.name
-            self._names.update(next(slots)[1] for _ in dynamic_axes(parameter))
-        self._follow(function.steps)
+            self.names[name] = Given(position, value or 0, twins.get(position))
+            self._labels[position] = parameter.name
+            self.names.update(next(slots)[1] for _ in dynamic_axes(parameter))
 
-    def _follow(self, steps: Sequence[Step]) -> None:
+    def __iter__(self) -> Iterator[Action | Reserve | Read | Repeats]:
+        return self._follow(self._steps, 1)
+
+    def _follow(
+        self, steps: Sequence[Step], repeats: int
+    ) -> Iterator[Action | Reserve | Read | Repeats]:
         for step in steps:
             match step:
+                case program.Launch():
+                    yield from self._launch(step)
                 case program.Let(name, value):
-                    self._names[name] = self._evaluate(value)
+                    self.names[name] = self._evaluate(value)
+                case program.If(condition, then, otherwise):
+                    taken = then if self._evaluate(condition) else otherwise
+                    yield from self._follow(taken, repeats)
                 case program.Require(condition, check, details):
                     if not self._evaluate(condition):
                         numbers = [int(self._evaluate(detail)) for detail in details]
                         raise failure(self._signature, check + 1, numbers)
                 case program.Allocate(buffer, size):
-                    if id(step) not in self._allocated:
-                        self._allocated[id(step)] = self._new_scratch(buffer, 0)
-                    given = self._names[buffer] = self._allocated[id(step)]
-                    place = given.position - self._first_scratch
-                    self.scratch[place] = max(self.scratch[place], self._evaluate(size))
+                    yield from self._reserve(buffer, buffer, self._evaluate(size))
                 case program.Zero(buffer, size):
                     if (count := self._evaluate(size)) > 0:
-                        self.actions.append(Zero(self._evaluate(buffer), count))
-                case program.If(condition, then, otherwise):
-                    self._follow(then if self._evaluate(condition) else otherwise)
+                        yield Zero(self._evaluate(buffer), count)
                 case program.Loop(name, begin, extent, body):
-                    first = self._evaluate(begin)
-                    for index in range(first, first + self._evaluate(extent)):
-                        self._names[name] = index
-                        self._follow(body)
+                    first, count = self._evaluate(begin), self._evaluate(extent)
+                    yield Repeats(repeats * count)
+                    for self.names[name] in range(first, first + count):
+                        yield from self._follow(body, repeats * count)
+                case program.While(condition, body):
+                    count = 0
+                    while self._evaluate(condition):
+                        count += 1
+                        yield Repeats(repeats * count)
+                        yield from self._follow(body, repeats * count)
+                case program.Read(name, buffer, size):
+                    yield Read(name, self._evaluate(buffer), size)
                 case program.CallPacked(site, slots):
-                    self.actions.append(Call(site, list(map(self._evaluate, slots))))
-                case program.Launch():
-                    self._launch(step)
+                    yield Call(site, list(map(self._evaluate, slots)))
 
     def _evaluate(self, formula: Formula) -> Any:
         if isinstance(formula, tuple):
             return _OPERATORS[formula[0]](*map(self._evaluate, formula[1:]))
-        if formula == STATUS:
-            self.status = self.status or self._new_scratch("the status", STATUS_BYTES)
-            return self.status
-        return self._names[formula] if isinstance(formula, str) else formula
+        return self.names[formula] if isinstance(formula, str) else formula
 
-    def _new_scratch(self, label: str, size: int) -> Given:
-        given = Given(self._first_scratch + len(self.scratch))
-        self.scratch.append(size)
-        self._labels[given.position] = label
-        return given
+    def _reserve(self, name: str, label: str, size: int) -> Iterator[Reserve]:
+        old = self._scratch.get(name)
+        given = old.buffer if old else Given(self._first_scratch + len(self._scratch))
+        self.names[name] = given
+        if old is None or old.size < size:
+            self._scratch[name], self._labels[given.position] = Reserve(given, max(size, 0)), label
+            yield self._scratch[name]
 
-    def _launch(self, step: program.Launch) -> None:
+    def _launch(self, step: program.Launch) -> Iterator[Launch | Reserve]:
+        """In a loop, most launches are what they were the last time."""
+        if id(step) not in self._launches:
+            parts = (*step.grid, *step.block, step.shared_bytes, *(x.value for x in step.arguments))
+            names = list({name for formula in parts for name in _names_in(formula)})
+            self._launches[id(step)] = names, None, None
+            if STATUS in names:
+                yield from self._reserve(STATUS, "the status", STATUS_BYTES)
+        names, last, launch = self._launches[id(step)]
+        if (values := [self.names[name] for name in names]) != last:
+            launch = self._worked_out(step)
+            self._launches[id(step)] = names, values, launch
+        if launch is not None:
+            yield launch
+
+    def _worked_out(self, step: program.Launch) -> Launch | None:
         grid, block = (
             (int(self._evaluate(x)), int(self._evaluate(y)), int(self._evaluate(z)))
             for x, y, z in (step.grid, step.block)
         )
         if min(*grid, *block) < 1:
-            return
+            return None
         self._check_limits(grid, block)
         launch = Launch(step.kernel, grid, block, self._evaluate(step.shared_bytes), [], [], [])
         for place, argument in enumerate(step.arguments):
@@ -170,7 +254,7 @@ class Plan:
                 launch.blanks.append((place, value.position, argument.dtype))
             launch.words.append(0 if isinstance(value, Given) else word_of(value, argument.dtype))
             launch.labels.append(self._labels[value.position] if argument.dtype == BUFFER else "")
-        self.actions.append(launch)
+        return launch
 
     def _check_limits(self, grid: Extents, block: Extents) -> None:
         device = self._device

@@ -19,15 +19,18 @@ or deep parts. Floats are only passed on to kernels.
     ("not", a), ("select", condition, a, b)
     ("wrap", a, bits, signed)        a as an integer of that width
     ("aligned", buffer, bytes)       whether the buffer starts on a multiple of `bytes`
+    ("same", buffer, buffer)         whether a pair of `signature.in_place` is one array
 
 Steps depend only on the shapes, scalars and alignment of the arguments, so the runtime works out
-the launches once for each combination, and raises the error of a `Require` before any launch.
+the launches once for each combination, and raises the error of a `Require` before any launch. But
+a call that reaches a `Read` or a long loop follows the steps as it goes.
 
 Failures in a kernel. `STATUS` is five 64-bit words, zero at the start of a call. A thread that
 fails `signature.checks[n]` swaps n + 1 for the zero in the first word, atomically, and if it was
 the first, writes the details to the other four. Other threads and later launches run on, so a
 kernel must stay in bounds and keep reaching its barriers after a failure. A call in which some
-launch takes `STATUS` waits for the device and raises the error. Other calls do not wait.
+launch takes `STATUS` waits for the device and raises the error. Other calls do not wait. A `Read`
+raises it too, and a long loop looks for it now and then.
 """
 
 from __future__ import annotations
@@ -65,7 +68,7 @@ class Require:
 class Allocate:
     """Name a scratch buffer, aligned to 256 bytes, whose contents are undefined.
 
-    It lasts for the call. In a `Loop`, every iteration gets the same memory.
+    It lasts for the call, or until the name is allocated again.
     """
 
     buffer: str
@@ -124,6 +127,23 @@ class Loop:
 
 
 @dataclass(frozen=True)
+class While:
+    """Follow `body` as long as `condition` holds. A `Let` or a `Read` there changes its names."""
+
+    condition: Formula
+    body: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class Read:
+    """Wait for the device, and name the unsigned integer in the first bytes of a buffer."""
+
+    name: str
+    buffer: str
+    bytes: int
+
+
+@dataclass(frozen=True)
 class CallPacked:
     """Call `signature.packed_calls[site]` on the host, with device arrays, and drop its result.
 
@@ -135,7 +155,7 @@ class CallPacked:
     slots: tuple[Formula, ...]
 
 
-Step: TypeAlias = Let | Require | Allocate | Zero | Launch | If | Loop | CallPacked
+Step: TypeAlias = Let | Require | Allocate | Zero | Launch | If | Loop | While | Read | CallPacked
 
 
 @dataclass(frozen=True)

@@ -320,10 +320,10 @@ class Module(_NativeCallable):
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from .module_format import FORMAT_VERSION
+        from .module_format import version_of
 
         parts = self.object_code, self.functions or self.signatures, self.machine
-        return _unpickled, (FORMAT_VERSION, type(self), parts), {"_imports": list(self._imports)}
+        return _unpickled, (version_of([self]), type(self), parts), {"_imports": list(self._imports)}
 
     def __repr__(self) -> str:
         return f"<Module {', '.join(self._functions)} for {self.machine.cpu}>"

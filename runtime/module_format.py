@@ -12,16 +12,18 @@ from __future__ import annotations
 import hashlib
 import json
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, get_args
 
 from ..ir.errors import TargetError
-from .device_program import Argument, Step
+from .device_program import Argument, Read, Step, While
 
 if TYPE_CHECKING:
     from .module import Module
 
 FORMAT_VERSION = 1
+# A file has this version only if it needs what that added: While, Read and the operator "same".
+LATEST_VERSION = 2
 SECTION = ".tilewright"  # of an object file, which holds these bytes
 _MAGIC = b"\x89TWRIGHT"
 _HEADER = struct.Struct("<8sIQ32s")
@@ -31,7 +33,8 @@ STEP_CLASSES = {kind.__name__: kind for kind in (Argument, *get_args(Step))}
 def module_to_bytes(module: Module, with_imports: bool = True) -> bytes:
     manifest, objects = describe(module, with_imports)
     body = b"".join([len(manifest).to_bytes(8, "little"), manifest, *objects])
-    return _HEADER.pack(_MAGIC, FORMAT_VERSION, len(body), hashlib.sha256(body).digest()) + body
+    version = version_of(module.with_all_imports() if with_imports else [module])
+    return _HEADER.pack(_MAGIC, version, len(body), hashlib.sha256(body).digest()) + body
 
 
 def read_sections(data: bytes) -> Iterator[tuple[bytes, bytes]]:
@@ -49,10 +52,24 @@ def read_sections(data: bytes) -> Iterator[tuple[bytes, bytes]]:
 
 
 def check_version(version: object) -> None:
-    if version != FORMAT_VERSION:
+    if version not in range(1, LATEST_VERSION + 1):
         raise TargetError(
-            f"it has format version {version}, and this Tilewright reads version {FORMAT_VERSION}"
+            f"it has format version {version}, and this Tilewright reads versions 1 to "
+            f"{LATEST_VERSION}"
         )
+
+
+def _is_recent(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return value[:1] == ("same",) or any(map(_is_recent, value))
+    is_step = type(value) in STEP_CLASSES.values()
+    return isinstance(value, While | Read) or (is_step and _is_recent((*vars(value).values(),)))
+
+
+def version_of(modules: Iterable[Module]) -> int:
+    """The oldest that can hold them, so that as many releases as possible read the file."""
+    is_recent = any(_is_recent(each.steps) for module in modules for each in module.functions)
+    return LATEST_VERSION if is_recent else FORMAT_VERSION
 
 
 def describe(module: Module, with_imports: bool = True) -> tuple[bytes, list[bytes]]:
@@ -68,7 +85,7 @@ def describe(module: Module, with_imports: bool = True) -> tuple[bytes, list[byt
         }
         for each in modules
     ]
-    manifest = json.dumps({"version": FORMAT_VERSION, "modules": entries}, default=vars)
+    manifest = json.dumps({"version": version_of(modules), "modules": entries}, default=vars)
     return manifest.encode(), [each.object_code for each in modules]
 
 

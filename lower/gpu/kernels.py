@@ -13,9 +13,10 @@ from ...ir.arith.affine import affine
 from ...ir.arith.analyzer import Analyzer
 from ...ir.buffer import Buffer
 from ...ir.dtype import BOOL
-from ...ir.expr import ONE, TRUE, ZERO, Address, Call, Const, Expr, Load, Var, index_constant
+from ...ir.expr import ONE, TRUE, ZERO, Address, Call, Checked, Const, Expr, Load, Var, index_constant
 from ...ir.operators import all_of
 from ...ir.statement import (
+    IS_SAME_ARRAY,
     Assert,
     Bind,
     For,
@@ -47,7 +48,7 @@ from .limits import (
 from .narrow_indices import Narrower
 from .pack_accesses import WIDEST_ACCESS_BYTES, alignment_condition
 from .place_barriers import verify_barriers
-from .statements import declared_buffers, is_hardware_loop, is_shared
+from .statements import declared_buffers, is_hardware_loop, is_local, is_shared
 
 # A host condition: whether the buffer of its first operand starts on a multiple of its second.
 IS_ALIGNED = "is_aligned"
@@ -102,6 +103,12 @@ def _vector_accesses(body: Statement) -> Iterator[tuple[Buffer, Expr]]:
     return ((x.buffer, x.indices[0]) for x in accesses if x.indices[0].dtype.lanes > 1)
 
 
+def _is_known_to_host(node: Expr) -> bool:
+    if isinstance(node, Load):
+        return not node.buffer.shape
+    return node.name == IS_SAME_ARRAY if isinstance(node, Call) else not isinstance(node, Checked)
+
+
 class _Splitter:
     def __init__(self, function: Function, target: Target):
         self.target = target
@@ -114,9 +121,9 @@ class _Splitter:
         if isinstance(statement, Invoke) or is_host_call(statement):
             return statement
         origin = (statement.origin if isinstance(statement, For) else None) or origin
-        if isinstance(statement, Store):
+        if isinstance(statement, Store) and not is_local(statement.buffer):
             raise unbound_stage(origin or Origin(statement.buffer.name, None))
-        if any(expr.reads_memory for expr in statement.expressions()):
+        if not all(map(_is_known_to_host, memory_nodes(statement.expressions()))):
             raise unbound_stage(origin)
         return map_children(statement, lambda child: self.visit(child, origin))
 

@@ -2,7 +2,9 @@
 
 A kernel is a perfect nest of hardware loops, of which the outermost is over `blockIdx.x`; all that
 is outside kernels runs on the host. A buffer that is declared inside one belongs to the block if
-its scope is "shared", and otherwise to the thread.
+its scope is "shared", and otherwise to the thread. One that is declared outside is in device
+memory, unless its scope is "local": then it is an integer variable of the host. Of device memory
+the host reads only flags, which are buffers of rank 0, and waits for the device to do so.
 
 A `Call` of kind "warp" is made by all the threads of a warp together:
 
@@ -103,6 +105,10 @@ def is_hardware_loop(statement: Statement) -> TypeGuard[For]:
 
 def is_shared(buffer: Buffer) -> bool:
     return buffer.scope == "shared"
+
+
+def is_local(buffer: Buffer) -> bool:
+    return buffer.scope == "local"
 
 
 def declared_buffers(root: Statement) -> list[Buffer]:

@@ -292,7 +292,7 @@ class Iteration:
             is_over, frozen = Load(flag, ()), _from(self.memory[self.op.frozen])
             each = self._over(self.op.frozen, lambda at: Store(flag, (), is_over & frozen(at)))
             test = block([Store(flag, (), TRUE), each])
-        self.buffers.append(taken := Buffer(f"{self.node.name}.steps", INT64, ()))
+        self.buffers.append(taken := Buffer(f"{self.node.name}.steps", INT64, (), "local"))
         so_far = cast(Load(taken, ()), INDEX)
         body = [
             Bind(self.counter, so_far),
