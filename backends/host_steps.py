@@ -11,7 +11,20 @@ from ..ir.dtype import INDEX
 from ..ir.errors import InternalError, TargetError
 from ..ir.expr import Address, Apply, Call, Const, Expr, Load, Text, Var
 from ..ir.semantics import INDEX_LIMIT
-from ..ir.statement import IS_SAME_ARRAY, Assert, Bind, Block, Evaluate, For, Function, If, Invoke, Statement, Store, While
+from ..ir.statement import (
+    IS_SAME_ARRAY,
+    Assert,
+    Bind,
+    Block,
+    Evaluate,
+    For,
+    Function,
+    If,
+    Invoke,
+    Statement,
+    Store,
+    While,
+)
 from ..ir.traverse import post_order
 from ..lower.gpu.kernels import IS_ALIGNED, Kernel, Launch
 from ..lower.gpu.limits import size_in_bytes

@@ -14,6 +14,7 @@ from ..schedule import time_tiles
 from ..schedule.independence import Independence, Places, carried
 from ..schedule.stage import Stage
 from .context import Context
+from .thread_blocks import thread_blocks
 from .views import loads_of, operation_count
 
 # Independent vectors in a block that lives in registers, to hide the latency of a step.
@@ -83,7 +84,9 @@ class Blocking:
     def options(self) -> list[tuple[int | None, ...]]:
         """The best first. An empty one is no blocks."""
         context, op = self.context, self.op
-        if not self.places or context.target.is_gpu:
+        if context.target.is_gpu:
+            return thread_blocks(context, self.stage, self.inside, self.places)
+        if not self.places:
             return [()]
         states = [op.outputs[place] for place in carried(op)]
         lanes = max(context.target.vector_bytes // max(x.dtype.itemsize for x in states), 1)
@@ -113,6 +116,8 @@ class Blocking:
         )
         self.stage.block(list(sizes), parallel=work >= _LEAST_PARALLEL_WORK)
         context.in_blocks.update(self.inside)
+        if context.target.is_gpu:  # a thread runs their loops as they are
+            context.scheduled.update(self.inside)
         for dimension, size in enumerate(sizes):
             for tensor, place in self.places[dimension].items() if size else ():
                 op = schedule[tensor].op

@@ -85,6 +85,10 @@ class StageLowering:
         fuse_epilogues(graph, wanted)
         connect(graph, wanted)
         place_nodes(graph, wanted)
+        if self.is_for_gpu and not is_in_block:
+            from .gpu.launches import prepare_launches
+
+            prepare_launches(graph, self.nesting)
         return Placed(graph, copies, wanted)
 
     def _step(
@@ -97,8 +101,9 @@ class StageLowering:
     ) -> Step:
         op, origin = stage.op, stage.origin_op
         assert isinstance(op, IterateOp) and isinstance(origin, IterateOp)
-        blocks = {} if is_in_block or self.is_for_gpu else self._blocks(stage)
-        is_in_block = is_in_block or bool(blocks)
+        blocks = {} if is_in_block else self._blocks(stage)
+        # On a GPU even a block that is the whole state is one thread's.
+        is_in_block |= stage.loops.blocks is not None if self.is_for_gpu else bool(blocks)
         places = carried(op) if is_in_block else range(len(op.outputs))
         wanted, known = {op.update[place] for place in places}, known & within_steps(op)
         graph, copies, _ = self._place(stages, origin, known, wanted, wanted, is_in_block)

@@ -50,7 +50,7 @@ _OPERATORS: dict[Any, Callable[..., Any]] = {
     "select": lambda condition, a, b: a if condition else b,
     "wrap": _wrap,
     "aligned": lambda buffer, size: buffer.low_bits % size == 0,
-    "same": lambda a, b: b.position in (a.position, a.twin) or a.position == b.twin,
+    "same": lambda source, target: source.twin == target.position,
 }
 
 

@@ -19,7 +19,7 @@ or deep parts. Floats are only passed on to kernels.
     ("not", a), ("select", condition, a, b)
     ("wrap", a, bits, signed)        a as an integer of that width
     ("aligned", buffer, bytes)       whether the buffer starts on a multiple of `bytes`
-    ("same", buffer, buffer)         whether a pair of `signature.in_place` is one array
+    ("same", input, output)          whether a pair of `signature.in_place` is one array
 
 Steps depend only on the shapes, scalars and alignment of the arguments, so the runtime works out
 the launches once for each combination, and raises the error of a `Require` before any launch. But

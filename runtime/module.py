@@ -323,7 +323,11 @@ class Module(_NativeCallable):
         from .module_format import version_of
 
         parts = self.object_code, self.functions or self.signatures, self.machine
-        return _unpickled, (version_of([self]), type(self), parts), {"_imports": list(self._imports)}
+        return (
+            _unpickled,
+            (version_of([self]), type(self), parts),
+            {"_imports": list(self._imports)},
+        )
 
     def __repr__(self) -> str:
         return f"<Module {', '.join(self._functions)} for {self.machine.cpu}>"

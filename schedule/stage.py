@@ -167,7 +167,7 @@ class Stage(StageState):
         """Run a scan `steps` steps at a time on bands of `rows` positions along dimension 1.
 
         Each step moves its band back by as much as it reads ahead, so nothing is computed twice.
-        It has no effect on a GPU.
+        On a GPU each block is one thread's.
         """
         if not isinstance(self.op, ScanOp):
             self.refuse("skew", "it is not a scan", "apply it to the stage of a scan's result")

@@ -1,14 +1,17 @@
 """Turn `Checked` indices into assertions that a thread survives.
 
 A thread that stopped would leave the others waiting at a barrier. So inside a kernel an Assert only
-records its error, and afterwards nothing that relied on it is evaluated unless it held.
+records its error, and afterwards nothing that relied on it is evaluated unless it held. It also
+ends the `While` loops around it, whose tests might otherwise never fail.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from ...ir.expr import FALSE, TRUE, Checked, Expr
+from ...ir.buffer import Buffer
+from ...ir.dtype import BOOL
+from ...ir.expr import FALSE, TRUE, Checked, Expr, Load
 from ...ir.operators import select, zero
 from ...ir.statement import (
     Assert,
@@ -21,6 +24,7 @@ from ...ir.statement import (
     While,
     all_expressions,
     block,
+    buffers_used,
     map_children,
     walk,
 )
@@ -75,6 +79,24 @@ def _visit(statement: Statement) -> list[Statement]:
     return [*checks, result]
 
 
+def _ending_loops(statement: Statement, is_sound: Buffer, is_in_loop: bool) -> Statement:
+    if isinstance(statement, Assert) and is_in_loop:
+        return block([statement, If(~statement.condition, Store(is_sound, (), FALSE))])
+    if isinstance(statement, While) and any(isinstance(x, Assert) for x in walk(statement)):
+        condition = _when(Load(is_sound, ()), statement.condition, FALSE)
+        return While(condition, _ending_loops(statement.body, is_sound, True))
+    return map_children(statement, lambda child: _ending_loops(child, is_sound, is_in_loop))
+
+
+def _contained(kernel: Statement) -> Statement:
+    if is_hardware_loop(kernel):
+        return map_children(kernel, _contained)
+    body, is_sound = block(_visit(kernel)), Buffer("is_sound", BOOL, (), "local")
+    ending = _ending_loops(body, is_sound, False)
+    is_needed = is_sound in buffers_used(ending)
+    return block([Store(is_sound, (), TRUE), ending], [is_sound]) if is_needed else body
+
+
 def contain_failures(function: Function) -> Function:
     def visit(statement: Statement) -> Statement:
         if not is_hardware_loop(statement):
@@ -82,6 +104,6 @@ def contain_failures(function: Function) -> Function:
         may_fail = _has_checks(all_expressions(statement)) or any(
             isinstance(each, Assert) for each in walk(statement)
         )
-        return block(_visit(statement)) if may_fail else statement
+        return _contained(statement) if may_fail else statement
 
     return function.with_body(visit(function.body))

@@ -11,24 +11,23 @@ Each stage that is not attached to another is one kernel. Guarantees that:
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from ...ir.arith.analyzer import Analyzer
 from ...ir.arith.interval import Interval, relax
 from ...ir.buffer import Buffer
-from ...ir.expr import ZERO, Expr, Var, index_constant
+from ...ir.expr import ZERO, Expr, Var
 from ...ir.operation import ScanOp
 from ...ir.operators import all_of
 from ...ir.statement import NOTHING, Origin, Statement, block
 from ...ir.target import Target
 from ...ir.tensor import IterVar, Tensor
-from ...schedule.binding import is_virtual, thread_from_data
-from ...schedule.frozen import LoopPlan
-from ...schedule.relations import fuse_axes, split_axis, unit_loop
+from ...schedule.binding import is_virtual
 from ..stages.generate import Generator
 from ..stages.graph import Graph, Node, enclosing
 from ..stages.guards import Guard, guarded
+from ..stages.iterations import Iteration
 from ..stages.levels import Outline, only_if
 from ..stages.nest import Nest, zero_based
 from ..stages.placement import Place
@@ -42,10 +41,12 @@ from .double_buffer import double_buffer
 from .externs import extern_kernels
 from .fragments import with_fragments
 from .fuse_steps import fuse_steps
-from .grid import BLOCK_TAGS, DEFAULT_THREADS, THREAD_TAGS, Grid, spread
+from .grid import BLOCK_TAGS, THREAD_TAGS, Grid, spread
+from .launches import thread_for_each_element
 from .limits import unbound_stage
 from .place_barriers import place_barriers
 from .statements import Barrier
+from .thread_loops import ThreadIteration
 from .thread_nest import ThreadNest, bindings
 from .virtual_threads import interleave_virtual_threads
 from .writer import ThreadWriter
@@ -66,19 +67,6 @@ def _thread_tags(node: Node, iter_type: int) -> list[str]:
 
 def _is_inside_threads(node: Node) -> bool:
     return any(bindings(each) for each in (node, *(outer for outer, _ in enclosing(node))))
-
-
-def _schedule_copy(node: Node) -> None:
-    """Give threads to a tensor that is stored although its stage has no loops of its own."""
-    stage = node.stage.unscheduled()
-    if not stage.op.axis:
-        stage = stage.with_relation(unit_loop())
-    for _ in stage.op.axis[1:]:
-        stage = stage.with_relation(fuse_axes(*stage.leaf_iter_vars[:2]))
-    split = split_axis(stage.leaf_iter_vars[0], index_constant(DEFAULT_THREADS))
-    tags = {split.outer: "blockIdx.x", split.inner: "threadIdx.x"}
-    threads = {axis: (thread_from_data(tag, None), None) for axis, tag in tags.items()}
-    node.stage = replace(stage.with_relation(split), loops=LoopPlan(threads=threads))
 
 
 def _attached_scope(node: Node) -> str:
@@ -107,10 +95,8 @@ class KernelGenerator(Generator):
             if node.is_stored_whole and (is_scratch or _is_inside_threads(node)):
                 reason = "it is needed outside that loop, and on a GPU only a kernel stores it"
                 node.refuse("be attached", reason, "use compute_root", node.location)
-            # Stages that share loops are still two launches.
-            node.host, node.shared, node.guests = None, 0, []
             if node.is_copy or (node.stage.storage.inlined and not bindings(node)):
-                _schedule_copy(node)
+                thread_for_each_element(node)  # it is stored, although it has no loops of its own
         super().__init__(graph, arguments, sizes, target)
         self.thread_nests: dict[Node, ThreadNest] = {}
         self.grids: dict[Node, Grid] = {}
@@ -283,6 +269,10 @@ class KernelGenerator(Generator):
 
     def _extern(self, node: Node, check_bounds: bool) -> Statement:
         return extern_kernels(super()._extern(node, check_bounds), _origin(node))
+
+    def _iteration(self, node: Node, needed: Collection[int]) -> Iteration:
+        is_on_host = node.stage.loops.blocks is None
+        return (Iteration if is_on_host else ThreadIteration)(self, node, needed)
 
     def elementwise(self, nest: Statement, origin: Origin, may_use_threads: bool) -> Statement:
         return spread(nest, origin)

@@ -13,7 +13,19 @@ from ...ir.arith.affine import affine
 from ...ir.arith.analyzer import Analyzer
 from ...ir.buffer import Buffer
 from ...ir.dtype import BOOL
-from ...ir.expr import ONE, TRUE, ZERO, Address, Call, Checked, Const, Expr, Load, Var, index_constant
+from ...ir.expr import (
+    ONE,
+    TRUE,
+    ZERO,
+    Address,
+    Call,
+    Checked,
+    Const,
+    Expr,
+    Load,
+    Var,
+    index_constant,
+)
 from ...ir.operators import all_of
 from ...ir.statement import (
     IS_SAME_ARRAY,
@@ -35,6 +47,7 @@ from ...ir.statement import (
 from ...ir.target import Target
 from ...ir.traverse import memory_nodes
 from ..loop_tools import layout_variables
+from .copies import redeclare
 from .externs import is_host_call
 from .grid import BLOCK_TAGS, THREAD_TAGS
 from .limits import (
@@ -48,7 +61,7 @@ from .limits import (
 from .narrow_indices import Narrower
 from .pack_accesses import WIDEST_ACCESS_BYTES, alignment_condition
 from .place_barriers import verify_barriers
-from .statements import declared_buffers, is_hardware_loop, is_local, is_shared
+from .statements import FLAG, declared_buffers, is_hardware_loop, is_local, is_shared
 
 # A host condition: whether the buffer of its first operand starts on a multiple of its second.
 IS_ALIGNED = "is_aligned"
@@ -105,7 +118,7 @@ def _vector_accesses(body: Statement) -> Iterator[tuple[Buffer, Expr]]:
 
 def _is_known_to_host(node: Expr) -> bool:
     if isinstance(node, Load):
-        return not node.buffer.shape
+        return is_local(node.buffer) or (not node.buffer.shape and node.dtype in (BOOL, FLAG))
     return node.name == IS_SAME_ARRAY if isinstance(node, Call) else not isinstance(node, Checked)
 
 
@@ -210,4 +223,7 @@ class _Splitter:
 
 
 def split_kernels(function: Function, target: Target) -> Function:
-    return function.with_body(_Splitter(function, target).visit(function.body))
+    used = buffers_used(function.body)
+    unused = [buffer for buffer in declared_buffers(function.body) if buffer not in used]
+    body = redeclare(function.body, dict.fromkeys(unused)) if unused else function.body
+    return function.with_body(_Splitter(function, target).visit(body))

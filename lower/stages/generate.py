@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from ...ir.arith.analyzer import Analyzer
@@ -345,7 +345,10 @@ class Generator:
         read = {*self.arguments, *self.graph.overwrites.bases.values()}
         read.update(tensor for reader in node.consumers for tensor in reader.inputs())
         needed = [place for place, tensor in enumerate(node.outputs) if tensor in read]
-        return Iteration(self, node, needed).statement()
+        return self._iteration(node, needed).statement()
+
+    def _iteration(self, node: Node, needed: Collection[int]) -> Iteration:
+        return Iteration(self, node, needed)
 
     def step_statement(
         self, graph: Graph, storages: Mapping[Tensor, Storage], sizes: Analyzer, boxes: Boxes

@@ -281,8 +281,10 @@ class Iteration:
 
     # ------------------------------------------------------------------ the loop
 
-    def _until(self, steps: Statement) -> Statement:
-        assert self.op.stop is not None
+    def _repeat(self, steps: Statement, first: Expr, last: Expr) -> Statement:
+        """The steps in range(first, last), as far as `until` lets them run."""
+        if self.op.stop is None:
+            return For(self.counter, first, last, steps, origin=self.origin)
         test: Statement = NOTHING
         if self.op.stop in self.memory:
             is_over = self.memory[self.op.stop].element(()).load()
@@ -300,16 +302,12 @@ class Iteration:
             Store(taken, (), cast(self.counter + ONE, INT64)),
             test,
         ]
-        loop = While((so_far < self.count) & ~is_over, block(body))
+        loop = While((so_far < last) & ~is_over, block(body))
         home = self._by_phase(so_far, self._send_home)
-        return block([Store(taken, (), cast(self._first_step(), INT64)), test, loop, home])
+        return block([Store(taken, (), cast(first, INT64)), test, loop, home])
 
     def statement(self) -> Statement:
-        steps = self._steps()
-        if self.op.stop is None:
-            steps = For(self.counter, ZERO, self.count, steps, origin=self.origin)
-        else:
-            steps = self._until(steps)
+        steps = self._repeat(self._steps(), self._first_step(), self.count)
         body = block([self._first_states(), steps, self._results()], self.buffers)
         blocks = self.node.stage.loops.blocks
         many = [var for var, count in self.block_loops if not _is_below(count, _FEWEST_TASKS)]
