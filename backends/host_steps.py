@@ -103,10 +103,10 @@ class _Translator:
         self.temporaries += 1
         return f"#{self.temporaries}"
 
-    def _read(self, flag: Load, before: list[Step]) -> Formula:
+    def _read(self, load: Load, before: list[Step]) -> Formula:
         name = self._temporary()
-        before.append(steps.Read(name, self.name(flag.buffer), flag.dtype.itemsize))
-        return name
+        before.append(steps.Read(name, self.name(load.buffer), load.dtype.itemsize))
+        return ("wrap", name, load.dtype.bits, 1) if load.dtype.is_signed else name
 
     def _formula(self, node: Expr, operands: Sequence[Formula], before: list[Step]) -> Formula:
         if isinstance(node, Const):

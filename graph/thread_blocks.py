@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from ..ir.expr import Const
 from ..ir.operation import ComputeOp, IterateOp, PlaceholderOp, ScatterOp
-from ..schedule.independence import Places
+from ..schedule.independence import Places, carried
 from ..schedule.stage import Stage
 from .context import Context
 from .views import loads_of, operation_count
@@ -24,8 +24,8 @@ def _load_of_a_thread(
     """Its bytes, and its operations in one step. They are infinite if they are not known."""
     assert isinstance(loop.op, IterateOp)
     size = work = 0.0
-    unneeded = loop.op.update[loop.op.stop].op if loop.op.frozen is not None else None
-    for stage in (each for each in inside if each.origin_op is not unneeded):
+    unneeded = {x.op for n, x in enumerate(loop.op.update) if n not in carried(loop.op)}
+    for stage in (each for each in inside if each.origin_op not in unneeded):
         op, tensor = stage.op, stage.origin_op.output(0)
         if isinstance(op, PlaceholderOp):
             continue

@@ -109,7 +109,7 @@ class Read(NamedTuple):
 class Repeats(NamedTuple):
     """The loops that are now open will run their innermost body about so many times."""
 
-    count: int
+    times: int
 
 
 Action = Launch | Zero | Call
@@ -134,7 +134,7 @@ def plan_of(walk: Walk) -> Plan | None:
             scratch[event.buffer.position] = event.size
         elif isinstance(event, Action):
             actions.append(event)
-        elif isinstance(event, Read) or event.count > _MOST_PLANNED_REPEATS:
+        elif isinstance(event, Read) or event.times > _MOST_PLANNED_REPEATS:
             return None
     return Plan(actions, list(scratch.values()), walk.names.get(STATUS))
 

@@ -61,7 +61,7 @@ from .limits import (
 from .narrow_indices import Narrower
 from .pack_accesses import WIDEST_ACCESS_BYTES, alignment_condition
 from .place_barriers import verify_barriers
-from .statements import FLAG, declared_buffers, is_hardware_loop, is_local, is_shared
+from .statements import declared_buffers, is_hardware_loop, is_local, is_shared
 
 # A host condition: whether the buffer of its first operand starts on a multiple of its second.
 IS_ALIGNED = "is_aligned"
@@ -118,7 +118,7 @@ def _vector_accesses(body: Statement) -> Iterator[tuple[Buffer, Expr]]:
 
 def _is_known_to_host(node: Expr) -> bool:
     if isinstance(node, Load):
-        return is_local(node.buffer) or (not node.buffer.shape and node.dtype in (BOOL, FLAG))
+        return not (node.buffer.shape or node.dtype.is_float)
     return node.name == IS_SAME_ARRAY if isinstance(node, Call) else not isinstance(node, Checked)
 
 

@@ -10,6 +10,7 @@ from ...ir.operation import ComputeOp, IterateOp, Operation, topological_order
 from ...ir.tensor import IterVar
 from ...schedule.binding import thread_from_data
 from ...schedule.frozen import LoopPlan
+from ...schedule.reassociation import may_reassociate
 from ...schedule.relations import fuse_axes, split_axis, unit_loop
 from ..stages.graph import Graph, Node
 from ..stages.nesting import Nesting
@@ -36,9 +37,22 @@ def _is_unscheduled(node: Node) -> bool:
     stage = node.stage
     return (
         isinstance(stage.op, ComputeOp)
+        and bool(stage.root_axes)
         and list(stage.leaf_iter_vars) == stage.root_axes
         and vars(stage.loops) == vars(LoopPlan())
         and not (node.parent or node.attached or node.starts or stage.storage.inlined)
+    )
+
+
+def _may_share_terms(node: Node) -> bool:
+    definition = node.definition
+    assert definition is not None
+    axes = {each.var for each in definition.domain}
+    bounds = [bound for each in definition.domain for bound in (each.start, each.extent)]
+    return (
+        may_reassociate(definition)
+        and not any(bound.reads_memory or axes & bound.variables for bound in bounds)
+        and all(value.dtype.lanes == 1 for value in definition.values)
     )
 
 
@@ -54,17 +68,11 @@ def prepare_launches(graph: Graph, nesting: Nesting) -> None:
     """A loop has stages that its user never named, so those with no schedule get a plain one."""
     loops = [op for op in nesting.ops if isinstance(op, IterateOp)]
     unnamed = set(nesting.loops).union(*map(_first_test, loops))
-    all_frozen = {
-        states[loop.stop].op
-        for loop in loops
-        if loop.stop is not None and loop.frozen is not None
-        for states in (loop.init, loop.update)
-    }
     for node in graph.nodes:
         # Stages that share loops are still two launches.
         node.host, node.shared, node.guests = None, 0, []
-        op = node.stage.op
-        if op in all_frozen and _is_unscheduled(node):
-            _give_threads(node, op.reduce_axis, False)
-        elif op in unnamed and op.axis and _is_unscheduled(node):
-            thread_for_each_element(node)
+        if (op := node.stage.op) in unnamed and _is_unscheduled(node):
+            if not op.axis and _may_share_terms(node):
+                _give_threads(node, op.reduce_axis, False)
+            else:
+                thread_for_each_element(node)

@@ -4,7 +4,7 @@ A kernel is a perfect nest of hardware loops, of which the outermost is over `bl
 is outside kernels runs on the host. A buffer that is declared inside one belongs to the block if
 its scope is "shared", and otherwise to the thread. One that is declared outside is in device
 memory, unless its scope is "local": then it is an integer variable of the host. Of device memory
-the host reads only flags, of rank 0 and of dtype bool or `FLAG`, and it waits to do so.
+the host reads only integers and truth values of rank 0, and it waits to do so.
 
 A `Call` of kind "warp" is made by all the threads of a warp together:
 
@@ -27,12 +27,9 @@ from dataclasses import dataclass
 from typing import TypeGuard
 
 from ...ir.buffer import Buffer
-from ...ir.dtype import as_dtype
 from ...ir.expr import Expr, Load, Var
 from ...ir.statement import HARDWARE_KINDS, Block, For, Statement, Store, walk
 from ...ir.traverse import rebuild, transform
-
-FLAG = as_dtype("uint32")  # for one that threads set atomically
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from ...ir.buffer import Buffer
-from ...ir.dtype import BOOL, INDEX, INT64
+from ...ir.dtype import BOOL, INDEX, INT32, INT64
 from ...ir.expr import ONE, TRUE, ZERO, Const, Expr, Load, Var, index_constant
 from ...ir.operators import binary, cast
 from ...ir.semantics import INDEX_LIMIT
@@ -34,7 +35,7 @@ from ..stages.graph import Node
 from ..stages.iterations import Iteration, Move
 from ..stages.storage import Storage
 from .grid import spread
-from .statements import FLAG, AtomicStore, declared_buffers
+from .statements import AtomicStore, declared_buffers
 from .thread_nest import bindings
 
 # Of all the loops of a thread, in one launch. lavapipe allows twice as many.
@@ -121,12 +122,18 @@ class ThreadIteration(Iteration):
         assumed = max([_ASSUMED_EXTENT, *(int(x) for x in counts if isinstance(x, Const))])
         return max(_MOST_ITERATIONS // (_iterations(steps, assumed) + 1), 1)
 
-    def _launch(self, steps: Statement, first: Expr, last: Expr, report: Statement) -> Statement:
-        """Take the steps in range(first, last). If more follow, save all states and `report`."""
+    def _launch(
+        self, steps: Statement, run: Expr, most: Expr | None, report: Statement
+    ) -> Statement:
+        """Take one run of the steps, or all. If more follow, save every state and `report`."""
         own = [(place, self.memory[place], self._saved(place)) for place in self.step.starts]
         resume = block(self._copy(place, state, saved) for place, state, saved in own)
         save = [self._copy(n, saved, state) for n, state, saved in own if n not in self.needed]
-        start = If(first.equal(ZERO), self._first_states(), resume)
+        start = If(run.equal(ZERO), self._first_states(), resume)
+        first, last = self._first_step(), self.count
+        if most is not None:
+            first += run * most
+            last = binary("min", first + most, last)
         pause = If(last < self.count, block([*save, report]))
         return self._kernel([start, self._repeat(steps, first, last), self._results(), pause])
 
@@ -135,17 +142,17 @@ class ThreadIteration(Iteration):
     ) -> Statement:
         name, tested = self.node.name, self.op.stop if self.op.frozen is None else self.op.frozen
         assert tested is not None
-        unfinished = Buffer(f"{name}.unfinished", FLAG, ())
+        unfinished = Buffer(f"{name}.unfinished", INT32, ())
         taken = Buffer(f"{name}.launches", INT64, (), "local")
         goes_on = Buffer(f"{name}.goes_on", BOOL, (), "local")
         flag = Load(unfinished, ())
-        raised = AtomicStore(unfinished, (), binary("max", flag, Const(FLAG, 1)))
+        raised = AtomicStore(unfinished, (), binary("max", flag, Const(INT32, 1)))
         is_over = self.memory[tested].element
         report = self._over(tested, lambda at: If(~is_over(at).load(), raised))
         has_more = run + ONE < runs
         body = [
             Bind(run, cast(Load(taken, ()), INDEX)),
-            If(has_more, spread(Store(unfinished, (), Const(FLAG, 0)), self.origin)),
+            If(has_more, spread(Store(unfinished, (), Const(INT32, 0)), self.origin)),
             launch(report),
             Store(taken, (), cast(run + ONE, INT64)),
             Store(goes_on, (), has_more),
@@ -158,13 +165,9 @@ class ThreadIteration(Iteration):
         steps = self._steps()
         most = index_constant(self._steps_in_a_launch(steps))
         if self.sizes.can_prove(self.count <= most):
-            return self._launch(steps, ZERO, self.count, NOTHING)
+            return self._launch(steps, ZERO, None, NOTHING)
         run, runs = Var("run"), binary("max", ceiling_quotient(self.count, most), ONE)
-
-        def launch(report: Statement) -> Statement:
-            last = binary("min", run * most + most, self.count)
-            return self._launch(steps, run * most, last, report)
-
+        launch = partial(self._launch, steps, run, most)
         if self.op.stop is not None:
             return self._while_unfinished(launch, run, runs)
         return For(run, ZERO, runs, launch(NOTHING), origin=self.origin)

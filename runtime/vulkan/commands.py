@@ -6,11 +6,13 @@ do, when it is full, or when someone waits. A few batches take turns, so nothing
 
 from __future__ import annotations
 
+import operator
 import os
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from ...ir.errors import TargetError
@@ -21,6 +23,14 @@ _COMMANDS_IN_A_BATCH = 64
 _DESCRIPTORS_IN_A_BATCH = 4096
 MOST_DESCRIPTORS = _DESCRIPTORS_IN_A_BATCH // 2  # of one command
 _PATIENCE = 100_000_000  # nanoseconds between chances for Ctrl-C
+
+
+def _all_or_none(*calls: Callable[[], int | None]) -> int:
+    """Make native calls up to the first that gives an error, and return that or else zero.
+
+    No Python code runs between them, so Ctrl-C cannot part a call from the note that it was made.
+    """
+    return next(filter(None, map(operator.call, calls)), 0)
 
 
 class Batch:
@@ -37,7 +47,7 @@ class Batch:
         self.descriptor_pool = queue.create(
             "DescriptorPool", maxSets=_COMMANDS_IN_A_BATCH, pPoolSizes=[size]
         )
-        self.is_open = self.is_pending = False
+        self.is_open = self.is_in_command = self.is_pending = False
         self.command_count = self.descriptor_count = 0
 
 
@@ -87,32 +97,45 @@ class Queue:
         self.check_process()
         vk, call = self.vk, self.instance.call_directly
         with self.lock:
+            self._end_command()  # Ctrl-C may have cut the last one short
             batch = self._batches[0]
             if not batch.is_open:
                 self._wait(batch)
                 call("vkResetDescriptorPool", self.device, batch.descriptor_pool, 0)
-                call("vkBeginCommandBuffer", batch.commands, vk.ffi.addressof(self._begin))
-                batch.is_open, batch.command_count, batch.descriptor_count = True, 0, 0
+                batch.command_count = batch.descriptor_count = 0
+                begin = partial(
+                    vk.lib.vkBeginCommandBuffer, batch.commands, vk.ffi.addressof(self._begin)
+                )
+                if result := _all_or_none(begin, partial(setattr, batch, "is_open", True)):
+                    raise self.instance.failure("vkBeginCommandBuffer", result)
+            batch.is_in_command = True
             batch.command_count += 1
             batch.descriptor_count += descriptors
             try:
                 yield batch
             finally:
-                later, null = self._stages | vk.VK_PIPELINE_STAGE_HOST_BIT, vk.ffi.NULL
-                barriers = (1, vk.ffi.addressof(self._barrier), 0, null, 0, null)
-                vk.lib.vkCmdPipelineBarrier(batch.commands, self._stages, later, 0, *barriers)
-                if (
-                    batch.command_count == _COMMANDS_IN_A_BATCH
-                    or batch.descriptor_count > _DESCRIPTORS_IN_A_BATCH - MOST_DESCRIPTORS
-                    or self._is_done(self._batches[-1])
-                ):
-                    self._submit()
+                self._end_command()
             self.instance.raise_reports()
+
+    def _end_command(self) -> None:
+        vk, batch = self.vk, self._batches[0]
+        if batch.is_open and batch.is_in_command:
+            later, null = self._stages | vk.VK_PIPELINE_STAGE_HOST_BIT, vk.ffi.NULL
+            barriers = (1, vk.ffi.addressof(self._barrier), 0, null, 0, null)
+            vk.lib.vkCmdPipelineBarrier(batch.commands, self._stages, later, 0, *barriers)
+            if (
+                batch.command_count == _COMMANDS_IN_A_BATCH
+                or batch.descriptor_count > _DESCRIPTORS_IN_A_BATCH - MOST_DESCRIPTORS
+                or self._is_done(self._batches[-1])
+            ):
+                self._submit()
+            batch.is_in_command = False
 
     def finish(self) -> None:
         """Wait for every command so far."""
         self.check_process()
         with self.lock:
+            self._end_command()
             self._submit()
             for batch in self._batches:
                 self._wait(batch)
@@ -125,15 +148,19 @@ class Queue:
         return not batch.is_pending or not self.vk.lib.vkGetFenceStatus(self.device, batch.fence)
 
     def _submit(self) -> None:
-        batch, call = self._batches[0], self.instance.call_directly
-        if batch.is_open:
-            batch.is_open = False
-            call("vkEndCommandBuffer", batch.commands)
-            call("vkResetFences", self.device, 1, [batch.fence])
-            submission = self.vk.ffi.addressof(batch.submission)
-            call("vkQueueSubmit", self._handle, 1, submission, batch.fence)
-            batch.is_pending = True
-            self._batches.rotate(-1)
+        batch, lib = self._batches[0], self.vk.lib
+        if not batch.is_open:
+            return
+        self.instance.call_directly("vkResetFences", self.device, 1, [batch.fence])
+        submission = self.vk.ffi.addressof(batch.submission)
+        if result := _all_or_none(
+            partial(setattr, batch, "is_open", False),
+            partial(lib.vkEndCommandBuffer, batch.commands),
+            partial(lib.vkQueueSubmit, self._handle, 1, submission, batch.fence),
+            partial(setattr, batch, "is_pending", True),
+            partial(self._batches.rotate, -1),
+        ):
+            raise self.instance.failure("vkQueueSubmit", result)
 
     def _wait(self, batch: Batch) -> None:
         vk, arguments = self.vk, (self.device, 1, [batch.fence], True, _PATIENCE)
