@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from ..ir.arith.analyzer import Analyzer
-from ..ir.changes import inside_of
 from ..ir.indexing import to_index
 from ..ir.loops import counters_of
 from ..ir.operation import ComputeOp, IterateOp
 from ..schedule import time_tiles
 from ..schedule.independence import Independence, Places, carried
 from ..schedule.stage import Stage
+from ..schedule.unwrapping import reach_of
 from .context import Context
 from .thread_blocks import thread_blocks
 from .views import loads_of, operation_count
@@ -30,7 +29,7 @@ _FURTHEST_REACH = 8
 _LONGEST_CHAIN = 12
 _MOST_TILED_STEPS = 8
 # Operations on vectors that take as long as one vector does to come from memory and go back.
-_OPERATIONS_FOR_A_TRIP = 48
+_OPERATIONS_FOR_A_TRIP = 72
 
 
 def loop_stages(context: Context) -> list[Stage]:
@@ -151,12 +150,9 @@ def _reaches(cell: Sequence[Stage], op: IterateOp) -> Iterator[int | None]:
     for stage in cell:
         assert isinstance(stage.op, ComputeOp)
         definition = stage.op.definition
-        inside = inside_of(definition.domain, Analyzer())
         for load in loads_of(definition.expressions()):
             if load.tensor.op in changing and load.tensor.ndim and definition.elements:
-                distance = inside.simplify(load.operands[0] - definition.elements[0].var)
-                ends = inside.constant_bounds(distance)
-                yield None if None in ends else max(abs(end or 0) for end in ends)
+                yield reach_of(load, 0, definition)
             elif load.tensor.op in changing and load.tensor.ndim:
                 yield None
 
@@ -170,6 +166,7 @@ def _tiled_steps(context: Context, op: IterateOp, cell: Sequence[Stage]) -> int:
     windows = [math.prod(view.extents[axis] for axis in view.reduce) for view in views]
     shapes = {tuple(id(to_index(x)) for x in state.shape) for state in op.outputs if state.ndim}
     moved = sum(map(sizes.bytes, op.outputs))
+    moved += max(map(sizes.bytes, op.outputs))  # the spare array
     if len(shapes) != 1 or max(windows) > _LARGEST_WINDOW or moved <= context.target.cache_bytes[1]:
         return 1
     operations = sum((x.operations + len(x.reads)) * n for x, n in zip(views, windows, strict=True))

@@ -15,7 +15,7 @@ from ..graph.context import Context
 from ..graph.dataflow import epilogue_of, readers_of, views_of
 from ..graph.kernels import Group, alone, cut_into_kernels
 from ..graph.loops import assume_counters, likely_in_blocks, run_in_blocks, tile_time
-from ..graph.partial_updates import isolate_partial_updates
+from ..graph.partial_updates import isolate_partial_updates, merge_large_scatters
 from ..graph.sizes import Sizes
 from ..graph.views import View
 from ..graph.winograd import use_winograd
@@ -84,6 +84,7 @@ def plan_computation(
     target, schedule = resolve_target(target), create_schedule(outputs)
     context = Context(schedule, target, threads, choices, sizes=Sizes(strided))
     assume_counters(context)
+    merge_large_scatters(context)
     in_blocks = likely_in_blocks(context)
     isolate_partial_updates(context, in_blocks)
     tile_time(context, in_blocks)

@@ -13,6 +13,7 @@ from ..ir.tensor import IterVar, Tensor
 from . import (
     absorption,
     caching,
+    cropping,
     demand,
     domains,
     factoring,
@@ -21,6 +22,7 @@ from . import (
     symmetry,
     time_tiles,
 )
+from .boxes import known_in_steps
 from .frozen import Accumulator, FrozenSchedule, Site
 from .python_code import to_python
 from .stage import Stage
@@ -211,12 +213,17 @@ class Schedule(Traced):
         They are returned, to be scheduled. The stage of `tensor` becomes a scatter that puts them
         into the old tensor, in place if nothing needs that any more.
         """
-        return patches.isolate_changes(self[tensor], patches.known_in_steps(self))
+        return patches.isolate_changes(self[tensor], known_in_steps(self))
+
+    @recorded
+    def merge_changes(self, tensor: Tensor) -> None:
+        """Make a scatter of a box into a compute that chooses between its value and its init."""
+        patches.merge_changes(self[tensor], known_in_steps(self))
 
     @recorded
     def crop(self, tensor: Tensor) -> Any:
         """Replace a tensor by one that has only the box which is read, and return that."""
-        outputs = patches.crop(self[tensor], patches.known_in_steps(self))
+        outputs = cropping.crop(self[tensor], known_in_steps(self))
         return outputs[0] if len(outputs) == 1 else list(outputs)
 
     @recorded

@@ -14,11 +14,12 @@ from ..ir.cloning import clone_compute, counter_values
 from ..ir.expr import ONE, Const, Expr, Var, index_constant
 from ..ir.indexing import to_index
 from ..ir.loops import counters_of, enclosing_loops, step_requirements
-from ..ir.operation import ComputeOp, IterateOp, Operation, PlaceholderOp
+from ..ir.operation import ComputeOp, IterateOp, PlaceholderOp
 from ..ir.operators import binary, select
 from ..ir.tensor import Tensor, spatial_axis
 from . import rewriting
 from .relations import ceiling_quotient
+from .unwrapping import unwrapped
 
 if TYPE_CHECKING:
     from .stage import Stage
@@ -71,7 +72,7 @@ def tile_time(stage: Stage, steps: int) -> list[Tensor]:
     # In the last tile, the steps beyond the count leave the state as it is.
     certain = (int(count) % steps or steps) if isinstance(count, Const) else 1
     counter = Var(op.counter.name, op.counter.dtype, is_size=True)
-    made: list[Operation] = []
+    made: list[ComputeOp] = []
     states = list(op.state_placeholder)
     for step in range(steps):
         number = counter.index * width + step
@@ -101,6 +102,8 @@ def tile_time(stage: Stage, steps: int) -> list[Tensor]:
         made.append(_gathered(f"{op.name}.states", [states[n] for n in places], (), None))
         for place, tensor in zip(places, made[-1].outputs, strict=True):
             states[place] = tensor
+    made, renamed = unwrapped(made, states)
+    states = [renamed.get(state, state) for state in states]
     tiled = IterateOp(
         op.name, counter, ceiling_quotient(count, width), op.init, states, op.state_placeholder
     )

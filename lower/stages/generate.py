@@ -302,7 +302,9 @@ class Generator:
         nest = self.nests.get(node)
         if nest and node.epilogue and outer_reduce_loops(nest.loops, nest.barrier):
             variables = node.epilogue.variables
-            if [x.dtype for x in variables] != [x.dtype for x in node.outputs]:
+            # Partial results must not replace what the epilogue is yet to read.
+            replaces = any(x in overwrites.bases or x in overwrites.patches for x in node.outputs)
+            if replaces or [x.dtype for x in variables] != [x.dtype for x in node.outputs]:
                 self.partials[node] = [scratch(x.name, x, spans, home) for x in variables]
 
     # ------------------------------------------------------------------ producers first

@@ -69,11 +69,13 @@ def _may_read_own_element(node: Node, base: Tensor) -> bool:
         return all(each.axis.iter_type == IterVar.DataPar for each in definition.domain)
     if definition.reducer is None or not _stores_partial_results(node):
         return True
-    later = [
-        *replace(definition, initial=()).expressions(),
-        *(node.epilogue.values if node.epilogue else ()),
-    ]
-    return not any(isinstance(x, TensorLoad) and x.tensor is base for x in memory_nodes(later))
+    # With an epilogue, partial results are kept apart.
+    return node.epilogue is not None or not _reads_after_starting(node, base)
+
+
+def _reads_after_starting(node: Node, base: Tensor) -> bool:
+    later = replace(_definition_of(node), initial=()).expressions()
+    return any(isinstance(x, TensorLoad) and x.tensor is base for x in memory_nodes(later))
 
 
 def _is_plain(node: Node) -> bool:
@@ -278,9 +280,7 @@ class _Finder:
         definition, (result,) = _definition_of(node), node.outputs
         base = copied_tensor(definition.initial[0], definition.elements, result)
         rest = replace(definition, initial=())
-        reads = any(
-            isinstance(x, TensorLoad) and x.tensor is base for x in memory_nodes(rest.expressions())
-        )
+        reads = base is not None and _reads_after_starting(node, base)
         if base is not None and reads and self._is_clear(node, base, [ZERO] * base.ndim, TRUE):
             node.definition = replace(rest.map(redirect(base, result)), initial=definition.initial)
 
@@ -311,12 +311,41 @@ class _Finder:
         ):
             return
         self.readers[base] = [each for each in self.readers[base] if each is not node]
+        base = self._version_read(maker, base, origin)
         where = self._find_condition(maker, base, origin)
         if where is not None and self._wait_for_readers(maker, [base]):
             _store_only(maker, where)
             self.found.patches[patch] = Pasted(base, tuple(origin))
             self.replaced.add(patch)
             self.pastes.add(node)
+
+    def _version_read(self, maker: Node, base: Tensor, origin: Sequence[Expr]) -> Tensor:
+        """The earlier tensor that a patch reads, if the scatters since then leave its box alone.
+
+        The patch can then be stored before they run.
+        """
+        tensor, readers, definition = base, self.readers[base], _definition_of(maker)
+        box = self.outer
+        for each in definition.elements:
+            box = box.loop(each.var, each.start, each.start + each.extent)
+        own = [each.var + start for each, start in zip(definition.elements, origin, strict=True)]
+        while not readers and tensor in self.found.bases:
+            link, tensor = self.makers[tensor], self.found.bases[tensor]
+            if not isinstance(link.stage.op, ScatterOp) or _reads_after_starting(link, tensor):
+                break
+            (_, points), *_ = definition_scopes(written := _definition_of(link), self.outer)
+            pairs = zip(written.write_index, own, strict=True)
+            meet = [index.equal(element) for index, element in pairs if not index.reads_memory]
+            if (
+                integer_sets.satisfy([*points.constraints(), *box.constraints(), *meet]).status
+                != "empty"
+            ):
+                break
+            readers = [each for each in self.readers[tensor] if each is not link]
+            if any(root_of(each) is root_of(maker) for each in readers):
+                self.readers[tensor] = readers
+                return tensor
+        return base
 
     def _replace_by_loop(self, node: Node) -> None:
         for tensor in node.outputs:
