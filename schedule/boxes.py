@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from ..ir.arith.affine import affine
 from ..ir.arith.analyzer import Analyzer
 from ..ir.arith.interval import Interval
 from ..ir.definition import Dimension
@@ -56,7 +57,7 @@ def box_of(intervals: Sequence[Interval], shape: Sequence[Expr], known: Analyzer
         start = known.simplify(low if filled.can_prove(low >= ZERO) else binary("max", low, ZERO))
         stop = stop if filled.can_prove(stop <= extent) else binary("min", stop, extent)
         origin.append(start)
-        counts.append(known.simplify(stop - start))
+        counts.append(known.simplify((affine(stop) - affine(start)).to_expr()))
     return Box(tuple(origin), tuple(counts))
 
 

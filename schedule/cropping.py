@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from ..ir.arith.affine import affine
 from ..ir.arith.analyzer import Analyzer
 from ..ir.arith.interval import Interval, relax, union
 from ..ir.definition import Definition
@@ -27,12 +28,23 @@ def _footprints(definition: Definition, op: Operation, known: Analyzer) -> Itera
         else Interval(each.start, each.start + each.extent - ONE)
         for each in dict.fromkeys((*definition.elements, *definition.domain))
     }
+
+    def ends(index: Expr) -> Interval:
+        for var in index.variables & ranges.keys():
+            offset, (low, high) = affine(index) - affine(var), ranges[var]
+            # Written in the reader's own terms, the box has the very same extent as the reader.
+            if (
+                low is not None
+                and high is not None
+                and not any(map(offset.uses, ranges))
+                and (low + high).variables.isdisjoint(ranges)
+            ):
+                return Interval((offset + affine(low)).to_expr(), (offset + affine(high)).to_expr())
+        return relax(index, ranges, known)
+
     for load in memory_nodes(definition.expressions()):
         if isinstance(load, TensorLoad) and load.tensor.op is op:
-            yield [
-                Interval(None, None) if index.reads_memory else relax(index, ranges, known)
-                for index in load.operands
-            ]
+            yield [Interval(None, None) if x.reads_memory else ends(x) for x in load.operands]
 
 
 def read_box(stage: Stage, readers: Sequence[Stage], known: Analyzer) -> Box | None:

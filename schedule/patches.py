@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING
 from ..ir.arith.analyzer import Analyzer
 from ..ir.changes import inside_of
 from ..ir.definition import Definition, Dimension
-from ..ir.expr import TRUE, ZERO, Expr
+from ..ir.expr import TRUE, ZERO, Const, Expr, operator_of
 from ..ir.indexing import to_index
 from ..ir.operation import ComputeOp, Operation, ScatterOp
 from ..ir.operators import select
 from ..ir.tensor import Range, Tensor, spatial_axis
-from ..ir.traverse import substitute, substitute_all
+from ..ir.traverse import rebuild, substitute, substitute_all, transform
 from . import rewriting
 from .boxes import Box, axes_of, indices_of, is_inside, located, parts_of_scans
 from .changed_boxes import changed_boxes, shifted_box, with_masks
@@ -133,6 +133,20 @@ def _isolate_scatter(stage: Stage, op: ScatterOp) -> list[Tensor]:
     return list(values.outputs)
 
 
+def _decided(exprs: Sequence[Expr], inside: Analyzer) -> list[Expr]:
+    """The values without the choices that the box has settled. Indices keep their form."""
+
+    def visit(node: Expr, operands: Sequence[Expr]) -> Expr:
+        if operator_of(node) not in ("select", "if_then_else") or operands[0].reads_memory:
+            return rebuild(node, operands)
+        condition, taken, other = inside.simplify(operands[0]), *operands[1:]
+        if isinstance(condition, Const):
+            return taken if condition.value else other
+        return rebuild(node, [condition, taken, other])
+
+    return transform(exprs, visit)
+
+
 def isolate_changes(stage: Stage, steps: Mapping[Operation, Analyzer]) -> list[Tensor]:
     known = steps.get(stage.origin_op, Analyzer())
     action, op = "isolate_changes", rewriting.unscheduled(stage, "isolate_changes")
@@ -156,6 +170,6 @@ def isolate_changes(stage: Stage, steps: Mapping[Operation, Analyzer]) -> list[T
     for patch in (stage.schedule[each] for each in patches):
         assert isinstance(patch.op, ComputeOp)
         inside = inside_of(patch.op.definition.elements, known)
-        simpler = rewriting.rewrite_values(patch.op, inside.simplify_all)
+        simpler = rewriting.rewrite_values(patch.op, partial(_decided, inside=inside))
         patch.replace_op(simpler, keep_loops=True)
     return patches

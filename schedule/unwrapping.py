@@ -128,7 +128,8 @@ def unwrapped(
 ) -> tuple[list[ComputeOp], dict[Tensor, Tensor]]:
     """The chain with margins where it wraps, and its new tensors. The `ends` keep their shape."""
     rank = min((len(op.axis) for op in chain), default=0)
-    found = {dimension: _margins(chain, ends, dimension) for dimension in range(rank)}
+    # Whole rows fit in a cache, and their two ends cost less than a tile's would.
+    found = {n: _margins(chain, ends, n) for n in range(rank - (rank > 1))}
     if not (margins := {dimension: sizes for dimension, sizes in found.items() if sizes}):
         return list(chain), {}
     made, renamed = [], dict[Tensor, Tensor]()

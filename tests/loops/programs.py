@@ -275,6 +275,83 @@ def cholesky_by_scatters(n=30):
 
 
 @program
+def lu_by_scatters(n=36, width=6):
+    """Each part is worked out apart and then put back. The last reads the matrix as it first was."""
+    A = given(a := random(n, n) + n * np.eye(n))
+
+    def put(a, top, left, part):
+        return te.scatter(a.shape, part.shape, lambda i, j: (top + i, left + j), part, init=a)
+
+    def step(b, a):
+        first, end = b * width, b * width + width
+
+        def column(c, p):
+            return eliminated(scaled(p, c), c, lambda i: i >= 0, lambda j: j >= 0)
+
+        panel = te.compute((n - first, width), lambda i, j: a[first + i, first + j])
+        panel = te.iterate(column, panel, width)
+
+        def row(c, u):
+            return te.compute(
+                u.shape, lambda i, j: where(i > c, u[i, j] - panel[i, c] * u[c, j], u[i, j])
+            )
+
+        rows = te.iterate(
+            row, te.compute((width, n - end), lambda i, j: a[first + i, end + j]), width
+        )
+        k, shape = te.reduce_axis((0, width), "k"), (n - end, n - end)
+        product = te.compute(shape, lambda i, j: te.sum(panel[width + i, k] * rows[k, j], k))
+        rest = te.compute(shape, lambda i, j: a[end + i, end + j] - product[i, j])
+        return put(put(put(a, first, first, panel), first, end, rows), end, end, rest)
+
+    return Program([A], [te.iterate(step, A, n // width)], [a], [lu_in_numpy(a)], 1e-12)
+
+
+@program
+def blocked_cholesky(n=45, width=8):
+    """The last block is narrower, and the product is zero outside a triangle."""
+    a = random(n, n)
+    A = given(a := a @ a.T + n * np.eye(n))
+
+    def step(b, a):
+        first, end = b * width, te.min(b * width + width, n)
+
+        def column(c, a):
+            def element(i, j):
+                k = first + c
+                rest = a[i, j] - a[i, k] * a[j, k] / a[k, k]
+                later = where(te.all(j > k, j < end, i >= j), rest, a[i, j])
+                return where(te.all(j == k, i >= k), a[i, k] / te.sqrt(a[k, k]), later)
+
+            return te.compute((n, n), element, "panel")
+
+        a, k = te.iterate(column, a, end - first), te.reduce_axis((first, end), "k")
+        return a - te.compute(
+            (n, n), lambda i, j: te.sum(a[i, k] * a[j, k], k, where=te.all(j >= end, i >= j))
+        )
+
+    expected = np.linalg.cholesky(a) + np.triu(a, 1)
+    return Program([A], [te.iterate(step, A, -(-n // width))], [a], [expected], 1e-12)
+
+
+@program
+def periodic_field(n=420, m=410, steps=7):
+    """It is large enough to be tiled in time, and its interior is written by a scatter."""
+    A = given(a := random(n, m))
+
+    def step(t, u):
+        mixed = te.compute((n, m), lambda i, j: u[(i + n - 1) % n, j] - u[(i + 2) % n, (j + 1) % m])
+        return te.scatter(
+            (n, m), (n, m - 2), lambda i, j: (i, j + 1), lambda i, j: mixed[i, j] * 0.5 + t, init=u
+        )
+
+    u = a.copy()
+    for t in range(steps):
+        u[:, 1:-1] = (np.roll(u, 1, 0) - np.roll(u, (-2, -1), (0, 1)))[:, :-2] * 0.5 + t
+    return Program([A], [te.iterate(step, A, steps)], [a], [u])
+
+
+@program
 def red_black(n=20, steps=3):
     A = given(a := random(n, n))
 
