@@ -276,7 +276,7 @@ def cholesky_by_scatters(n=30):
 
 @program
 def lu_by_scatters(n=36, width=6):
-    """Each part is worked out apart and then put back. The last reads the matrix as it first was."""
+    """Each part is worked out apart and then put back. The last reads the first matrix."""
     A = given(a := random(n, n) + n * np.eye(n))
 
     def put(a, top, left, part):
