@@ -3,6 +3,7 @@
 schedules     a random computation under a random schedule, against tw.evaluate
 graphs        a whole graph of operators under default settings, against NumPy
 tuned-graphs  the same, with the auto-scheduler's decisions drawn as a tuner might make them
+loops         te.iterate, planned or scheduled at random; `--count 1` shrinks a failure
 """
 
 import argparse
@@ -14,6 +15,7 @@ from functools import partial
 
 from . import cases
 from .graphs import cases as graphs
+from .iterations import cases as loops
 from .workers import outcomes
 
 PROGRESS_INTERVAL = 250
@@ -23,7 +25,7 @@ def options():
     parser = argparse.ArgumentParser(
         prog="python -m fuzz", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    kinds = ["schedules", "graphs", "tuned-graphs"]
+    kinds = ["schedules", "graphs", "tuned-graphs", "loops"]
     parser.add_argument("kind", nargs="?", choices=kinds, default=kinds[0], help="what to draw")
     parser.add_argument("--count", type=int, default=20_000, help="how many cases")
     parser.add_argument("--seed", type=int, default=0, help="the first case's seed")
@@ -64,7 +66,11 @@ def main():
     module, setting = graphs, {"tuned": given.kind == "tuned-graphs", "target": given.target}
     if given.kind == "schedules":
         module, setting = cases, {"target": given.target}
+    elif given.kind == "loops":
+        module, setting = loops, {"target": given.target}
     judge, program = partial(module.judge, **setting), partial(module.program, **setting)
+    if given.kind == "loops":
+        judge = partial(judge, shrinks=given.count == 1)
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # each worker has one core
     results, failures = [], defaultdict(list)
     for outcome in outcomes(
@@ -90,6 +96,8 @@ def main():
     if given.kind == "schedules":
         for title, reckless in (("Drawn to be legal", False), ("Drawn recklessly", True)):
             report_refusals(title, [x for x in results if x.reckless == reckless], given.refusals)
+    elif given.kind == "loops":
+        report_refusals("Drawn", results, given.refusals)
     verdicts = Counter(each.verdict for each in results)
     print(
         f"\n{len(results)} {given.kind} in {time.monotonic() - start:.0f} s: "
