@@ -105,7 +105,7 @@ def main():
         f"{verdicts['refused']} refused ({verdicts['refused'] / len(results):.1%}), "
         f"{verdicts['failed']} failed"
     )
-    print(slowest(results, 5))
+    print(f"{sum(each.seconds for each in results):.0f} s of CPU; {slowest(results, 5)}")
     for reason, seeds in failures.items():
         print(f"{len(seeds):6}  {reason} (seeds {', '.join(map(str, seeds[:8]))})")
     return bool(failures)

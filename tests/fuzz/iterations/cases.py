@@ -41,6 +41,8 @@ def draw(script, seed, target="llvm"):
     if mode == "by hand":
         script.run("s = te.create_schedule([x.op for x in outputs])")
         (CpuLoopScheduler if target == "llvm" else GpuLoopScheduler)(script, arguments).draw()
+        if re.search(r"(factor|nparts)=c", as_program(script.lines)):
+            script.run("counts = []")  # a split needs it to be positive
     else:
         settings = script.pick([1, 2]), seed if mode == "tuned" else None, script.chance(0.6)
         script.run(f"s = planned(outputs, {target!r}, *{settings}, {constants})")

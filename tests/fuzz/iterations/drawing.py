@@ -135,7 +135,11 @@ class Loops(Changes):
             script.run(f"{listed([x.name for x in states])} = state")
             tested = script.pick(states)
             rest = [self.index(extent, []) for extent in tested.shape[len(shape) :]]
-            tests = [f"{self.own(clock).text} >= {MOST_STEPS}"] if clock else ["te.const(False, 'bool')"]
+            tests = (
+                [f"{self.own(clock).text} >= {MOST_STEPS}"]
+                if clock
+                else ["te.const(False, 'bool')"]
+            )
             if None not in rest:
                 value = self.load(tested, [*texts(axes), *rest], "int32").text
                 tests.append(f"{value} % 5 == {script.pick(range(5))}")
