@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from tilewright.schedule.trace import _PRIMITIVES
 
+LOOP_PRIMITIVES = {"block", "crop", "isolate_changes", "tile_time"}
 GPU_PRIMITIVES = {"bind", "use_tensor_cores", "env_threads", "set_store_predicate"}
 
 
@@ -19,6 +20,7 @@ def test_a_schedule_never_changes_the_answer(seed):
 
 def test_every_primitive_is_drawn():
     missing = {name for _, name in _PRIMITIVES} - GPU_PRIMITIVES - {"winograd"}  # it rounds
+    missing -= LOOP_PRIMITIVES  # see test_random_loops.py
     seeds = iter(range(1000))
     while missing and (seed := next(seeds, None)) is not None:
         missing -= {step.primitive for step in draw(seed)[1].s.steps}
