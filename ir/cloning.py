@@ -2,12 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 
-from .expr import Expr, Reduce, TensorLoad, Var
-from .operation import ComputeOp
+from .buffer import Buffer
+from .expr import Address, Expr, Load, Reduce, TensorLoad, Var
+from .loops import counters_of, variables_of
+from .operation import (
+    ComputeOp,
+    ExternOp,
+    IterateOp,
+    Operation,
+    PlaceholderOp,
+    ScanOp,
+    ScatterOp,
+    topological_order,
+)
 from .operators import cast
-from .tensor import IterVar, Range, Tensor
+from .requirements import with_values
+from .statement import Bind, Block, For, Prefetch, Statement, Store
+from .tensor import IterVar, Range, Reducer, Tensor
 from .traverse import rebuild, transform
 
 
@@ -47,3 +62,158 @@ def clone_compute(
     result = ComputeOp(name, axes[:rank], body, op.tag)
     result.location = op.location
     return result
+
+
+def sources_of(op: Operation) -> list[Tensor]:
+    """What it reads, and the tensors that its attributes name, which a copy must follow too."""
+    return [*op.input_tensors, *(each for each in op.attrs.values() if isinstance(each, Tensor))]
+
+
+def affected_by(
+    tensors: Collection[Tensor], variables: Iterable[Var], results: Iterable[Tensor]
+) -> list[Operation]:
+    """What the `results` need that changes with the tensors or the variables, producers first.
+
+    A scan or a loop brings its states and all of its step, which no two of them may share.
+    """
+
+    def made(found: Iterable[Tensor]) -> Iterable[Operation]:
+        return (each.op for each in found if each not in tensors)
+
+    order = topological_order(made(results), lambda op: made(sources_of(op)))
+    changing, used = set(variables), {op: variables_of(op) for op in order}
+    affected: set[Operation] = set()
+    opened: set[Operation] = set()
+    while True:
+        for op in order:
+            reads = any(each in tensors or each.op in affected for each in sources_of(op))
+            if reads or not changing.isdisjoint(used[op]):
+                affected.add(op)
+        if not (loops := [op for op in affected - opened if isinstance(op, ScanOp | IterateOp)]):
+            return [op for op in order if op in affected]
+        for loop in loops:
+            opened.add(loop)
+            affected.update(made([*loop.state_placeholder, *loop.update]))
+            if isinstance(loop, ScanOp):
+                affected.update(made(loop.init))
+            else:
+                changing.update(counters_of(loop))
+
+
+def clone(
+    results: Sequence[Tensor], tensors: Mapping[Tensor, Tensor], values: Mapping[Var, Expr]
+) -> list[Tensor]:
+    """The `results` as they are when some tensors and variables are replaced.
+
+    Only what changes is copied. The copies keep the derivatives that their formulas state.
+    """
+    ops, copier = affected_by(tensors, values, results), _Copier(tensors, values)
+    for op in ops:
+        if isinstance(op, IterateOp):
+            copier.renew(op.counter)
+    for op in ops:
+        copier.add(op)
+    return copier.mapped(results)
+
+
+class _Copier:
+    def __init__(self, tensors: Mapping[Tensor, Tensor], values: Mapping[Var, Expr]):
+        self.tensors, self.values = dict(tensors), dict(values)
+        self.buffers: dict[Buffer, Buffer] = {}
+
+    def mapped(self, tensors: Iterable[Tensor]) -> list[Tensor]:
+        return [self.tensors.get(each, each) for each in tensors]
+
+    def renew(self, var: Var) -> Var:
+        fresh = Var(var.name, var.dtype, var.is_size)
+        self.values |= {var: fresh, var.index: fresh.index}
+        return fresh
+
+    def add(self, op: Operation) -> None:
+        made = self._operation(op)
+        attrs = with_values(op.attrs, self.values)
+        made.attrs = {
+            x: self.mapped([y])[0] if isinstance(y, Tensor) else y for x, y in attrs.items()
+        }
+        made.tag, made.location = op.tag, op.location
+        for old, new in zip(op.outputs, made.outputs, strict=True):
+            self.tensors.setdefault(old, new)
+
+    def _visit(self, node: Expr, operands: Sequence[Expr]) -> Expr:
+        if isinstance(node, TensorLoad):
+            return TensorLoad(self.tensors.get(node.tensor, node.tensor), operands)
+        if isinstance(node, Load) and node.buffer in self.buffers:
+            return Load(self.buffers[node.buffer], operands[:-1], operands[-1])
+        if isinstance(node, Address) and node.buffer in self.buffers:
+            shape = None if node.shape is None else operands[1:]
+            return Address(self.buffers[node.buffer], operands[0], shape)
+        return self.values.get(node, node) if type(node) is Var else rebuild(node, operands)
+
+    def _exprs(self, exprs: Sequence[Expr]) -> list[Expr]:
+        return transform(exprs, self._visit)
+
+    def _axes(self, axes: Iterable[IterVar]) -> list[IterVar]:
+        return [
+            IterVar(
+                Range(*self._exprs([x.range.min, x.range.extent])), self.renew(x.var), x.iter_type
+            )
+            for x in axes
+        ]
+
+    def _reducer(self, reducer: Reducer) -> Reducer:
+        result, identity = self._exprs(reducer.result), self._exprs(reducer.identity_element)
+        return replace(reducer, result=tuple(result), identity_element=tuple(identity))
+
+    def _operation(self, op: Operation) -> Operation:
+        if isinstance(op, PlaceholderOp):
+            return PlaceholderOp(op.name, self._exprs(op.shape), op.dtype)
+        if isinstance(op, ComputeOp):
+            return self._compute(op)
+        if isinstance(op, ScatterOp):
+            elements, axes = self._axes(op.elements), self._axes(op.axis)
+            init, index, body = map(self._exprs, (op.init, op.index, op.body))
+            (condition,), combiner = self._exprs([op.condition]), op.combiner
+            combiner = combiner and self._reducer(combiner)
+            return ScatterOp(op.name, elements, init, axes, index, body, condition, combiner)
+        if isinstance(op, ExternOp):
+            ins = [self._buffer(each) for each in op.input_placeholders]
+            outs = [self._buffer(each) for each in op.output_placeholders]
+            return ExternOp(op.name, self.mapped(op.inputs), ins, outs, self._statement(op.body))
+        assert isinstance(op, ScanOp | IterateOp)
+        inits, updates, states = map(self.mapped, (op.init, op.update, op.state_placeholder))
+        if isinstance(op, ScanOp):
+            (axis,), inputs = self._axes([op.scan_axis]), self.mapped(op.inputs)
+            return ScanOp(
+                op.name, axis, inits, updates, states, inputs, "", None, op.dimension, op.reverse
+            )
+        counter, count = self._exprs([op.counter, op.count])
+        assert isinstance(counter, Var)
+        return IterateOp(
+            op.name, counter, count, inits, updates, states, op.stop, op.frozen, op.resume
+        )
+
+    def _compute(self, op: ComputeOp) -> ComputeOp:
+        axes, folded = self._axes(op.axis), self._axes(op.reduce_axis)
+        if (reduction := op.reduction) is None:
+            return ComputeOp(op.name, axes, self._exprs(op.body))
+        condition, *source = self._exprs([reduction.condition, *reduction.source])
+        combiner, init = self._reducer(reduction.combiner), self._exprs(reduction.init)
+        body = [Reduce(combiner, source, folded, condition, init, n) for n in range(len(source))]
+        return ComputeOp(op.name, axes, body)
+
+    def _buffer(self, buffer: Buffer) -> Buffer:
+        made = self.buffers[buffer] = copy(buffer)
+        made.shape, made.strides = (tuple(self._exprs(x)) for x in (buffer.shape, buffer.strides))
+        (made.elem_offset,) = self._exprs([buffer.elem_offset])
+        return made
+
+    def _statement(self, statement: Statement) -> Statement:
+        exprs = self._exprs(statement.expressions())
+        if isinstance(statement, For | Bind):
+            statement = replace(statement, var=self.renew(statement.var))
+        elif isinstance(statement, Store | Prefetch):
+            statement = replace(statement, buffer=self.buffers[statement.buffer])
+        elif isinstance(statement, Block):
+            buffers = tuple(map(self._buffer, statement.buffers))
+            return Block(tuple(map(self._statement, statement.statements)), buffers)
+        return statement.rebuilt(exprs, [self._statement(each) for each in statement.children()])

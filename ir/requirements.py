@@ -8,7 +8,7 @@ they are: inner loops pay nothing, and the key of a tuning record does not cover
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -19,7 +19,7 @@ from .expr import FALSE, TRUE, Const, Expr, IntConst, Var, operator_of
 from .indexing import to_index
 from .operation import ComputeOp, Operation, ScatterOp
 from .tensor import Tensor
-from .traverse import post_order
+from .traverse import post_order, substitute
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -89,6 +89,15 @@ def attach(requirements: Iterable[Requirement], results: Any, given: Any = ()) -
     if added := tuple(requirements):
         for op in set(_operations(results)) - set(_operations(given)):
             op.attrs[_ATTRIBUTE] = (*op.attrs.get(_ATTRIBUTE, ()), *added)
+
+
+def with_values(attrs: Mapping[str, Any], values: Mapping[Var, Expr]) -> dict[str, Any]:
+    """The attributes of an operation, for a copy in which some variables have other values."""
+    found = tuple(
+        Requirement(substitute(each.condition, values), each.reason)
+        for each in attrs.get(_ATTRIBUTE, ())
+    )
+    return {**attrs, _ATTRIBUTE: found} if found else dict(attrs)
 
 
 def requiring(operator: Function) -> Function:

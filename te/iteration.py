@@ -87,7 +87,7 @@ def iterate(
         states.append(PlaceholderOp(f"{name}.stop", (), BOOL).output(0))
         inits, updates = [*inits, first], [*updates, later]
     op = IterateOp(
-        name, counter, steps, inits, _own(updates, states, counter), states, stop, frozen
+        name, counter, steps, inits, own_updates(updates, states, counter), states, stop, frozen
     )
     if not isinstance(steps, Const):
         reason = f"the count `{steps}` of {owner}, at {user_location()}, must not be negative"
@@ -95,7 +95,7 @@ def iterate(
     return _in_form(form, iter(op.outputs))
 
 
-def _own(updates: Sequence[Tensor], states: Sequence[Tensor], counter: Var) -> list[Tensor]:
+def own_updates(updates: Sequence[Tensor], states: Sequence[Tensor], counter: Var) -> list[Tensor]:
     """The updates, with a copy for each that is listed again or that the loop does not change."""
     inside = {*depending_on(states, counter, updates), *(state.op for state in states)}
     found: dict[Tensor, None] = {}

@@ -1,7 +1,8 @@
 """The stages that add up the contributions to one adjoint.
 
 A contribution that can be solved is summed over its free variables into a dense tensor, which
-the adjoint then gathers from. The others are scattered on top.
+the adjoint then gathers from. The others are scattered on top. In the step of a loop, so are those
+that reach a small part of the adjoint: a scatter is done in place, and costs only that part.
 """
 
 from __future__ import annotations
@@ -25,12 +26,15 @@ from .. import reducers
 from .contributions import Contribution, Guard, Span, guarded, spans_over, variables, within
 from .padding import Padder
 from .phases import Addend, total_of
-from .reindexing import Solution, Term, solve
+from .reindexing import Solution, Term, size_of, solve
 from .stages import Stages
 
 _FEWEST_LANES = 5
 # A sum this short, such as one phase of a pool, is written out so that it can join its reader.
 _MOST_UNROLLED = 4
+# The share of an adjoint up to which a part is scattered, if it moves from step to step or not.
+_LARGEST_MOVING_PART = 1 / 2
+_LARGEST_FIXED_PART = 1 / 64
 
 
 class _Assembler:
@@ -42,13 +46,16 @@ class _Assembler:
         self.context = within(self.elements, facts)
         self.wide = FLOAT32 if dtype.bits == 16 else dtype
 
-    def assemble(self, contributions: Sequence[Contribution]) -> Tensor:
+    def assemble(self, contributions: Sequence[Contribution], counters: Sequence[Var]) -> Tensor:
         solved, scattered = [], []
         for each in contributions:
             if (solutions := solve(each, self.facts)) is None:
                 scattered.append(each)
-            else:
-                solved += solutions
+            for solution in solutions or ():
+                if counters and self._is_partial(solution, counters):
+                    scattered.append(self._without_sums(solution))
+                else:
+                    solved.append(solution)
         summing = [each for each in solved if _summed(each)]
         padded = Padder(self.stages, self.facts).padded(
             [(each.contribution, _on_elements(each)) for each in summing]
@@ -60,12 +67,45 @@ class _Assembler:
             is_all = len(solved) == 1 and not scattered and self.wide is self.dtype
             terms.append(self._reduced(solution, contribution, is_all))
         total = total_of([each for each in terms if each.condition is not FALSE], self.wide)
+        if counters and scattered and solved:
+            start = self._stored(f"{self.name}.dense", total)
+            total = TensorLoad(start, variables(self.elements))
         for each in scattered:
             total = self._scattered(each, total, each is scattered[-1])
-        total = operators.cast(total, self.dtype)
-        if isinstance(total, TensorLoad) and self._is_whole(total):
-            return total.tensor
-        return self.stages.compute(self.name, self.elements, total)[0]
+        return self._stored(self.name, operators.cast(total, self.dtype))
+
+    def _stored(self, name: str, value: Expr) -> Tensor:
+        if isinstance(value, TensorLoad) and self._is_whole(value):
+            return value.tensor
+        return self.stages.compute(name, self.elements, value)[0]
+
+    def _is_partial(self, solution: Solution, counters: Sequence[Var]) -> bool:
+        first_step = dict.fromkeys(counters, ZERO.as_expr())
+
+        def size(spans: Sequence[Span]) -> int:
+            return size_of(substitute(span.extent, first_step) for span in spans)
+
+        kept = _kept(solution)
+        places = [*solution.contribution.index, *(span.extent for span in kept)]
+        moves = any(not each.variables.isdisjoint(counters) for each in places)
+        share = _LARGEST_MOVING_PART if moves else _LARGEST_FIXED_PART
+        return size(kept) <= share * size(self.elements)
+
+    def _without_sums(self, solution: Solution) -> Contribution:
+        """The same contribution, from a tensor with one value for each element that it reaches."""
+        given, kept, summed = solution.contribution, _kept(solution), _summed(solution)
+        if not summed:
+            return given
+        (padded,) = Padder(self.stages, self.facts).padded([(given, _on_elements(solution))])
+        where, value = _split(padded)
+        adding = reducers.sum.instantiate([self.wide], False)
+        values = [operators.cast(value, self.wide)]
+        (sums,) = self.stages.reduce(f"{self.name}.part", kept, summed, adding, values, where)
+        conditions = [guard.condition for guard in _on_elements(solution)]
+        for index, span in zip(given.index, self.elements, strict=True):
+            conditions += [index >= ZERO, index < span.extent]
+        inside = within(kept, self.facts).simplify(operators.all_of(conditions))
+        return Contribution(tuple(kept), given.index, (Guard(inside),), sums(*variables(kept)))
 
     def reaches_all(self, contribution: Contribution) -> bool:
         solutions = solve(contribution, self.facts) or []
@@ -169,6 +209,10 @@ def _by_length(terms: Sequence[Term]) -> Sequence[Term]:
     return [terms[-1], *terms[:-1]] if is_short else terms
 
 
+def _kept(solution: Solution) -> list[Span]:
+    return [term.span for _, terms in sorted(solution.steps, key=itemgetter(0)) for term in terms]
+
+
 def _summed(solution: Solution) -> list[Span]:
     kept = {term.span.var for _, terms in solution.steps for term in terms}
     return [span for span in solution.contribution.domain if span.var not in kept]
@@ -197,10 +241,14 @@ def assemble(
     shape: Sequence[Expr],
     contributions: Sequence[Contribution],
     stages: Stages,
+    loops: Sequence[Span] = (),
 ) -> Tensor:
-    """The total of the contributions. An adjoint's `shape` has the leading dimensions first."""
-    facts = _facts(shape, contributions)
-    return _Assembler(name, dtype, shape, stages, facts).assemble(contributions)
+    """The total of the contributions. An adjoint's `shape` has the leading dimensions first.
+
+    `loops` are the counters of the loops in whose step it is.
+    """
+    facts = within(loops, _facts(shape, contributions))
+    return _Assembler(name, dtype, shape, stages, facts).assemble(contributions, variables(loops))
 
 
 def reaches_all(contribution: Contribution, shape: Sequence[Expr], stages: Stages) -> bool:

@@ -10,9 +10,10 @@ from operator import add, mul
 from typing import Any, NamedTuple
 
 from ...ir import operators
+from ...ir.arith.affine import linear_in
 from ...ir.dtype import INT32, INT64
 from ...ir.errors import ExpressionError
-from ...ir.expr import FALSE, Const, Expr, Var, operator_of
+from ...ir.expr import FALSE, ONE, Const, Expr, Var, operator_of
 from ...ir.operation import ComputeOp, PlaceholderOp, ScatterOp
 from ...ir.tensor import Reducer, Tensor
 from ...ir.traverse import rebuild, substitute, substitute_all, transform
@@ -67,6 +68,36 @@ class Fold:
                 own, first = self._of_winner(str(kinds[n]), value, start, own.value, first.value)
             shares.values.append((value, own))
             shares.initial.append((start, first))
+        return shares
+
+    def shares_in_place(self, heads: dict[int, Head], leading: Sequence[Span]) -> Shares | None:
+        """For a scatter that replaces each element once at most: shares that cost only those.
+
+        The init gets the head with zeros scattered into it, which a loop does in place.
+        """
+        definition, axes = self.definition, set(variables(self.domain))
+
+        def is_told(var: Var) -> bool:
+            lines = (linear_in(x, var) for x in self.written if x.variables & axes == {var})
+            return any(x is not None and isinstance(x[1], Const) and x[1].value for x in lines)
+
+        is_injective = all(is_told(x.var) or x.extent is ONE for x in self.domain)
+        if definition.reducer is not None or not is_injective:
+            return None
+        shares, rows = Shares([], []), variables(leading)
+        for n, head in heads.items():
+            (rest,) = self.stages.scatter(
+                f"{self.op.name}.grad.rest",
+                [*leading, *self.elements],
+                [*leading, *self.domain],
+                [*rows, *self.written],
+                None,
+                [operators.zero(definition.values[n].dtype)],
+                definition.condition,
+                [head(self.place)],
+            )
+            shares.values.append((definition.values[n], Adjoint((), head(self.written))))
+            shares.initial.append((definition.initial[n], Adjoint((), rest(*rows, *self.place))))
         return shares
 
     def _again(

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 from ...ir import operators
 from ...ir.errors import ExpressionError, ExpressionValueError
 from ...ir.expr import TRUE, Const, Expr, TensorLoad, operator_of
-from ...ir.operation import ComputeOp, Operation, ScanOp, ScatterOp, topological_order
+from ...ir.loops import dependents
+from ...ir.operation import ComputeOp, IterateOp, Operation, ScanOp, ScatterOp, topological_order
 from ...ir.requirements import attach, exact, require, requiring, stated_by
 from ...ir.tensor import Tensor
 from ...ir.traverse import post_order, rewrite
@@ -19,6 +20,7 @@ from .assembly import assemble, reaches_all
 from .contributions import Contribution, Span, spans_of, spans_over, variables, whole
 from .derivatives import Adjoint, Chain, guards_of, varying_nodes
 from .folds import Fold, Head, Seeds, kind_of
+from .loops import Loop, wide_dtype
 from .padding import factors, unpadded
 from .scans import scan_adjoints
 from .stages import STAND_IN, Stages
@@ -48,13 +50,7 @@ def gradient(output: Tensor, inputs: Any, head: Tensor | None = None) -> list[Te
     given = [] if head is None else [_checked_head(head, output)]
     graph = topological_order(each.op for each in (output, *wanted, *given))
     for op in graph:
-        if isinstance(op, ScanOp):
-            inside = {*op.cell, *(state.op for state in op.state_placeholder)}
-            if names := [each.name for each in wanted if each.op in inside]:
-                raise ExpressionError(
-                    f"gradient: {names[0]!r} is a part of the cell of the scan {op.name!r}",
-                    "ask for the scan's result, an init, or a tensor that the cell reads",
-                )
+        _check_outside(op, wanted)
     stages = Stages(graph)
     seed = given[0] if given else _identity(output, stages)
     prefix = seed.shape[: seed.ndim - output.ndim]
@@ -70,8 +66,23 @@ def gradient(output: Tensor, inputs: Any, head: Tensor | None = None) -> list[Te
             (result,) = stages.compute(f"{tensor.name}.grad", copy.domain, copy.value)
         results[tensor] = result
     # A gradient need not read the operation whose operands had to match.
-    attach(stated_by(graph), list(results.values()), [output, *wanted, *given])
+    counters = {op.counter.index for op in graph if isinstance(op, IterateOp)}
+    stated = (each for each in stated_by(graph) if counters.isdisjoint(each.condition.variables))
+    attach(stated, list(results.values()), [output, *wanted, *given])
     return [results[tensor] for tensor in wanted]
+
+
+def _check_outside(op: Operation, wanted: Sequence[Tensor]) -> None:
+    if not isinstance(op, ScanOp | IterateOp):
+        return
+    kind, part = ("scan", "cell") if isinstance(op, ScanOp) else ("loop", "step")
+    inside = {state.op for state in op.state_placeholder}
+    inside.update(op.cell if isinstance(op, ScanOp) else dependents(op))
+    if names := [each.name for each in wanted if each.op in inside]:
+        raise ExpressionError(
+            f"gradient: {names[0]!r} is a part of the {part} of the {kind} {op.name!r}",
+            f"ask for the {kind}'s result, an init, or a tensor that the {part} reads",
+        )
 
 
 def _checked_head(head: Any, output: Tensor) -> Tensor:
@@ -114,21 +125,30 @@ class _Walk:
         stops: Collection[Tensor],
         times: Mapping[Operation, int],
         may_clear: bool = True,
+        loops: Sequence[Span] = (),
     ):
-        """Unless it `may_clear`, no stage is made that looks at all the steps of an outer scan."""
-        self.may_clear = may_clear
+        """Unless it `may_clear`, no stage is made that looks at all the steps of an outer scan.
+
+        `loops` are the counters of the loops whose step this is.
+        """
+        self.may_clear, self.loops = may_clear, loops
+        # What later steps of those loops have added to some adjoints.
+        self.totals: dict[Tensor, Tensor] = {}
         self.stages, self.prefix, self.times = stages, prefix, times
         self.wanted, self.stops = set(wanted), {each.op for each in stops}
         self.leading = spans_over(prefix, "row")
         self.varying: set[Tensor] = set(wanted)
         self.pending: dict[Tensor, list[Contribution]] = defaultdict(list)
         self.unmasked: dict[Tensor, list[Contribution]] = defaultdict(list)
+        self._loop = cache(partial(Loop, stages=stages))
 
     def _inputs(self, op: Operation) -> Sequence[Tensor]:
         if op in self.stops:
             return ()
         if STAND_IN in op.attrs:
             return [op.attrs[STAND_IN]]
+        if isinstance(op, IterateOp):
+            return [*op.init, *self._loop(op).captured]
         return [*op.init, *op.outside_inputs] if isinstance(op, ScanOp) else op.input_tensors
 
     def _varies(self, op: Operation) -> bool:
@@ -138,9 +158,10 @@ class _Walk:
             return bool(varying_nodes([*definition.values, *definition.initial], self.varying))
         return not self.varying.isdisjoint(self._inputs(op))
 
-    def run(self, seeds: Mapping[Tensor, Tensor], is_masked: bool) -> dict[Tensor, Tensor]:
+    def _mark(self, results: Iterable[Tensor]) -> tuple[list[Operation], set[Operation]]:
+        """Find what varies. Gives all that the results need, and the operations that vary."""
         order = topological_order(
-            (each.op for each in seeds), lambda op: (each.op for each in self._inputs(op))
+            (each.op for each in results), lambda op: (each.op for each in self._inputs(op))
         )
         active = set()
         for op in order:
@@ -150,6 +171,10 @@ class _Walk:
             if not self.varying.isdisjoint(self._inputs(op)):
                 # Integers have no adjoint, but may hold the bits of floats that do.
                 self.varying.update(each for each in op.outputs if each.dtype.is_integer)
+        return order, active
+
+    def run(self, seeds: Mapping[Tensor, Tensor], is_masked: bool) -> dict[Tensor, Tensor]:
+        order, active = self._mark(seeds)
         for tensor, head in seeds.items():
             self._add(tensor, whole(head), is_masked)
         adjoints, ties = {}, Ties([op for op in order if op not in self.stops])
@@ -157,13 +182,18 @@ class _Walk:
             heads = {}
             for tensor in op.outputs:
                 if contributions := self.pending.pop(tensor, None):
-                    name, shape = f"{tensor.name}.grad", [*self.prefix, *tensor.shape]
-                    adjoint = assemble(name, tensor.dtype, shape, contributions, self.stages)
+                    adjoint = self._assembled(tensor, contributions)
                     heads[tensor.value_index] = adjoints[tensor] = adjoint
             if heads and op in active:
                 is_masked = any(self._is_masked(op.outputs[n]) for n in heads)
                 self._through(op, heads, Chain(op, self.varying, ties, is_masked))
-        return adjoints
+        return self.totals | adjoints
+
+    def _assembled(self, tensor: Tensor, contributions: Sequence[Contribution]) -> Tensor:
+        name, shape, dtype = f"{tensor.name}.grad", [*self.prefix, *tensor.shape], tensor.dtype
+        if (total := self.totals.get(tensor)) is not None:
+            contributions, dtype = [whole(total), *contributions], total.dtype
+        return assemble(name, dtype, shape, contributions, self.stages, self.loops)
 
     def _add(self, tensor: Tensor, contribution: Contribution, is_masked: bool) -> None:
         self.pending[tensor].append(contribution)
@@ -186,12 +216,14 @@ class _Walk:
             backward = partial(self._in_cell, is_masked)
             for tensor, adjoint in scan_adjoints(op, heads, self.varying, self.stages, backward):
                 self._add(tensor, whole(adjoint), True)  # the cell need not read all of it
+        elif isinstance(op, IterateOp):
+            self._through_loop(op, heads)
         elif isinstance(op, ComputeOp | ScatterOp):
             self._through_definition(op, {n: self._reader(x) for n, x in heads.items()}, chain)
         else:
             raise ExpressionError(
                 f"gradient: {op.name!r} is made of loop statements, which are not differentiated",
-                "write it with te.compute, te.scatter or te.scan",
+                "write it with te.compute, te.scatter, te.scan or te.iterate",
                 op.location,
             )
 
@@ -208,6 +240,53 @@ class _Walk:
         )
         return walk.run(seeds, is_masked)
 
+    def _in_step(self, op: IterateOp, heads: Iterable[int]) -> tuple[_Walk, list[Tensor]]:
+        """A walk over one step, and the states and captured tensors that have adjoints in it."""
+        loop, states = self._loop(op), op.state_placeholder
+        leaves, loops = [*states, *loop.captured], [*self.loops, loop.steps]
+        walk = _Walk(self.stages, self.prefix, (), leaves, {}, self.may_clear, loops)
+        varying = [each for each in loop.captured if each in self.varying]
+        varying += [x for x, init in zip(states, op.init, strict=True) if init in self.varying]
+        while varying:
+            walk.varying.update(varying)
+            walk._mark(op.update)
+            pairs = zip(states, op.update, strict=True)
+            varying = [x for x, new in pairs if new in walk.varying and x not in walk.varying]
+        updates = dict(zip(states, op.update, strict=True))
+        pending = [states[n] for n in heads]
+        while pending:
+            tensor = pending.pop()
+            if tensor in walk.varying and tensor.dtype.is_float and tensor not in walk.wanted:
+                walk.wanted.add(tensor)
+                pending += [updates[tensor]] if tensor in updates else walk._inputs(tensor.op)
+        walk.wanted.intersection_update(leaves)
+        return walk, [each for each in leaves if each in walk.wanted]
+
+    def _through_loop(self, op: IterateOp, heads: Mapping[int, Tensor]) -> None:
+        walk, leaves = self._in_step(op, heads)
+        places = {state: n for n, state in enumerate(op.state_placeholder)}
+        # The adjoint of a state is replaced at each step. That of a captured tensor is added to.
+        last, before = [], []
+        for leaf in leaves:
+            name, shape = f"{leaf.name}.grad", [*self.prefix, *leaf.shape]
+            given = heads.get(places[leaf]) if leaf in places else self.totals.get(leaf)
+            if given is None:
+                dtype = leaf.dtype if leaf in places else wide_dtype(leaf.dtype)
+                given = self.stages.filled(f"{name}.init", shape, operators.zero(dtype))
+            last.append(given)
+            before.append(self.stages.placeholder(f"{name}.state", shape, given.dtype))
+        carried = list(zip(leaves, before, strict=True))
+        walk.totals = {x: y for x, y in carried if x not in places}
+        # A later step may leave any part of the state unused.
+        found = walk.run({op.update[places[x]]: y for x, y in carried if x in places}, True)
+        after = [found[x] if x in found else walk._assembled(x, []) for x in leaves]
+        firsts = self._loop(op).backwards(before, after, last) if leaves else ()
+        for leaf, adjoint in zip(leaves, firsts, strict=True):
+            if leaf in self.totals:
+                self.totals[leaf] = adjoint
+            elif (tensor := op.init[places[leaf]] if leaf in places else leaf) in self.varying:
+                self._add(tensor, whole(adjoint), True)
+
     def _reader(self, adjoint: Tensor) -> Head:
         return lambda index: TensorLoad(adjoint, [*variables(self.leading), *index])
 
@@ -221,7 +300,9 @@ class _Walk:
             seeds = [(definition.values[n], Adjoint((), x(written))) for n, x in heads.items()]
             stored = [(definition.values[n], op.outputs[n](*written)) for n in heads]
         else:
-            shares, where = Fold(op, self.stages).shares(heads), guards_of(definition.condition)
+            fold, where = Fold(op, self.stages), guards_of(definition.condition)
+            in_place = fold.shares_in_place(heads, self.leading) if self.loops else None
+            shares = in_place or fold.shares(heads)
             seeds = [(x, Adjoint(where + y.guards, y.value)) for x, y in shares.values]
             found = chain.adjoints_of_reads(shares.initial)
             self._send(spans_of(definition.elements), found, chain.is_masked)
@@ -236,7 +317,7 @@ class _Walk:
         domain = [*self.leading, *spans_of(definition.domain)]
         time = definition.elements[self.times[op]].var if op in self.times else None
         copies = {
-            id(each): cleared(each, head, domain, self.stages, time)
+            id(each): cleared(each, head, domain, self.stages, time, variables(self.loops))
             for each in factors(definition.values[0]) or ()
             if self.may_clear
         }

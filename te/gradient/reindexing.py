@@ -9,7 +9,7 @@ sum has no division in it, and visits only the taps that reach x.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from ...ir.arith.affine import affine, constant_difference, linear_in
 from ...ir.arith.analyzer import Analyzer
 from ...ir.arith.solve import conjuncts, solve_for
 from ...ir.expr import FALSE, ONE, ZERO, Const, Expr, Var, apply, index_constant, operator_of
+from ...ir.indexing import to_index
 from ...ir.traverse import post_order, substitute
 from .contributions import Contribution, Guard, Span, variables, within
 
@@ -67,6 +68,11 @@ def solve(contribution: Contribution, facts: Analyzer) -> list[Solution] | None:
 def _estimate(expr: Expr) -> int:
     value = Analyzer().simplify(substitute(expr, dict.fromkeys(expr.variables, _ASSUMED_SIZE)))
     return int(value) if isinstance(value, Const) else int(_ASSUMED_SIZE)
+
+
+def size_of(extents: Iterable[Expr]) -> int:
+    """The number of elements in a box, with a large number for each symbolic size."""
+    return math.prod(max(_estimate(to_index(extent)), 0) for extent in extents)
 
 
 def _count(extent: Expr, facts: Analyzer) -> Expr:

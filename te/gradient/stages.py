@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ...ir import operators
 from ...ir.dtype import INDEX, INT32, INT64, DType
-from ...ir.expr import TRUE, Apply, Expr, IntConst, Reduce, Var
-from ...ir.operation import ComputeOp, Operation, PlaceholderOp, ScatterOp
+from ...ir.expr import TRUE, ZERO, Apply, Expr, IntConst, Reduce, Var
+from ...ir.indexing import to_index
+from ...ir.operation import ComputeOp, IterateOp, Operation, PlaceholderOp, ScatterOp
 from ...ir.tensor import IterVar, Range, Reducer, Tensor
 from ...ir.traverse import rebuild, transform
 from ..checks import register_axis
+from ..iteration import own_updates
 from .contributions import Span, spans_over
 
 # An attribute that names an equal tensor, whose definition is the one to differentiate.
@@ -29,6 +31,8 @@ class Stages:
                 exprs += op.body
             elif isinstance(op, ScatterOp):
                 exprs += [*op.init, *op.index, *op.body, op.condition]
+            elif isinstance(op, IterateOp):
+                exprs += [op.counter, op.count]
             found = (var for expr in exprs for var in expr.variables if var.dtype.is_integer)
             self._sizes.update({var.index: var for var in found})
 
@@ -115,6 +119,46 @@ class Stages:
         where, *body = self._lifted([condition, *values], known)
         target = self._lifted(index, known)
         return ScatterOp(name, places, init, axes, target, body, where, reducer).outputs
+
+    def filled(self, name: str, shape: Sequence[Expr], value: Expr) -> Tensor:
+        return self.compute(name, spans_over(shape), value)[0]
+
+    def iterate(
+        self,
+        name: str,
+        count: Expr,
+        inits: Sequence[Tensor],
+        step: Callable[[Expr, Sequence[Tensor]], Sequence[Tensor]],
+        stop: int | None = None,
+        first: Expr = ZERO,
+        end: Expr | None = None,
+    ) -> Sequence[Tensor]:
+        """A loop from step `first`, which ends at `count` and at `end` or its state `stop`.
+
+        Unlike `count`, `first` and `end` may read tensors.
+        """
+        (steps,) = self._lifted([count], {})
+        counter = Var("t", steps.dtype, is_size=True)
+        self._sizes[counter.index] = counter
+        states = [self.placeholder(f"{name}.state", x.shape, x.dtype) for x in inits]
+        starts, updates = list(inits), list(step(counter.index, list(states)))
+
+        def add(role: str, start: Expr, update: Expr | None = None) -> int:
+            starts.append(self.filled(f"{name}.{role}.init", (), start))
+            states.append(self.placeholder(f"{name}.{role}", (), start.dtype))
+            if update is None:
+                updates.append(states[-1])
+            else:
+                updates.append(self.filled(f"{name}.{role}.next", (), update))
+            return len(states) - 1
+
+        resume = None if first is ZERO else add("first", operators.cast(first, INT64))
+        if stop is None and (end is not None or resume is not None):
+            end = to_index(steps) if end is None else end
+            stop = add("stop", first >= end, counter.index + 1 >= end)
+        updates = own_updates(updates, states, counter)
+        loop = IterateOp(name, counter, steps, starts, updates, states, stop, None, resume)
+        return loop.outputs[: len(inits)]
 
 
 def _signed(value: Expr, original: Expr) -> Expr:

@@ -18,11 +18,17 @@ from .stages import Stages
 
 
 def cleared(
-    factor: TensorLoad, head: Expr, domain: Sequence[Span], stages: Stages, kept: Var | None
+    factor: TensorLoad,
+    head: Expr,
+    domain: Sequence[Span],
+    stages: Stages,
+    kept: Var | None,
+    counters: Sequence[Var],
 ) -> TensorLoad:
     """`factor` in a copy that has 0 for each NaN or infinity that meets only zeros of `head`.
 
     `domain` is a box. The adjoints of different values of `kept` are not looked at together.
+    Of a factor such as X[t, i, k], where t is among the `counters` of loops, only row t is copied.
     """
     tensor, axes = factor.tensor, set(variables(domain))
     shared = head.variables & factor.variables & axes
@@ -44,9 +50,16 @@ def cleared(
     shape = [tensor.shape[n] for n in places]
     use = assemble(name, size.dtype, shape, [Contribution(spans, index, (), size)], stages)
     elements = list(spans_over(tensor.shape))
-    value = TensorLoad(tensor, variables(elements))
+    rows = {
+        n: index
+        for n, index in enumerate(factor.operands)
+        if axes.isdisjoint(index.variables) and not index.variables.isdisjoint(counters)
+    }
+    value = TensorLoad(tensor, [rows.get(n, span.var) for n, span in enumerate(elements)])
     is_unused = TensorLoad(use, [elements[n].var for n in places]).equal(operators.zero(use.dtype))
     # A finite value stays, for the sake of the derivative with respect to the adjoint.
     is_cleared = is_unused & ~operators.function("isfinite", value)
     element = operators.select(is_cleared, operators.zero(value.dtype), value)
-    return TensorLoad(stages.compute(f"{tensor.name}.used", elements, element)[0], factor.operands)
+    copied = [n for n in range(tensor.ndim) if n not in rows]
+    (copy,) = stages.compute(f"{tensor.name}.used", [elements[n] for n in copied], element)
+    return TensorLoad(copy, [factor.operands[n] for n in copied])
