@@ -35,10 +35,12 @@ from ...ir.statement import (
     map_children,
     walk,
 )
+from ...ir.target import Target
 from ...ir.tensor import Tensor
 from ...schedule.relations import ceiling_quotient
 from ..bind_arguments import internal_function
 from ..loop_tools import substitute_statement
+from .first_step_checks import check_first_step_only
 from .graph import Graph, Node
 from .levels import only_if
 from .spans import Span, whole_span
@@ -55,6 +57,7 @@ class Host(Protocol):
     """The generator of the program that holds the loop."""
 
     storages: dict[Tensor, Storage]
+    target: Target
     sizes: Analyzer
     boxes: Boxes
     graph: Graph
@@ -244,9 +247,13 @@ class Iteration:
             self._move(cycle[0], self._back(cycle, memory), False) for cycle in slots.copied_back
         ]
         body = block([*checks.values(), statement, *moves])
-        return substitute_statement(
-            body, {self.op.counter: cast(self.counter, self.op.counter.dtype)}
-        )
+        counter = self.op.counter
+        body = substitute_statement(body, {counter: cast(self.counter, counter.dtype)})
+        # A GPU runs on after a check has failed, and a loop that resumes may have no step 0.
+        if self.host.target.is_gpu or self.op.resume is not None:
+            return body
+        fixed = {self.host.storages[tensor].buffer for tensor in step.captured()}
+        return check_first_step_only(body, self.counter, fixed)
 
     def _back(self, cycle: Sequence[int], memory: Mapping[int, Storage]) -> Iterator[Move]:
         for slot, following in zip(cycle, [*cycle[1:], cycle[0]], strict=True):
