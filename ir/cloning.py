@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import replace
 
 from .buffer import Buffer
-from .expr import Address, Expr, Load, Reduce, TensorLoad, Var
+from .expr import TRUE, Address, Expr, Load, Reduce, TensorLoad, Var
 from .loops import counters_of, variables_of
 from .operation import (
     ComputeOp,
@@ -19,7 +19,7 @@ from .operation import (
     ScatterOp,
     topological_order,
 )
-from .operators import cast
+from .operators import cast, select, zero
 from .requirements import with_values
 from .statement import Bind, Block, For, Prefetch, Statement, Store
 from .tensor import IterVar, Range, Reducer, Tensor
@@ -32,9 +32,16 @@ def counter_values(counter: Var, value: Expr) -> dict[Var, Expr]:
 
 
 def clone_compute(
-    op: ComputeOp, name: str, tensors: Mapping[Tensor, Tensor], values: Mapping[Var, Expr]
+    op: ComputeOp,
+    name: str,
+    tensors: Mapping[Tensor, Tensor],
+    values: Mapping[Var, Expr],
+    runs: Expr = TRUE,
 ) -> ComputeOp:
-    """The copy has axes of its own, and the values that `op` has for the same inputs."""
+    """The copy has axes of its own, and the values that `op` has for the same inputs.
+
+    Unless `runs` holds it reads nothing, and its values mean nothing.
+    """
     replaced = dict(values)
 
     def visit(node: Expr, operands: Sequence[Expr]) -> Expr:
@@ -42,23 +49,34 @@ def clone_compute(
             return TensorLoad(tensors.get(node.tensor, node.tensor), operands)
         return replaced.get(node, node) if type(node) is Var else rebuild(node, operands)
 
+    def cloned(exprs: Sequence[Expr]) -> list[Expr]:
+        return [
+            select(runs, x, zero(x.dtype), "if_then_else") if x.reads_memory else x
+            for x in transform(exprs, visit)
+        ]
+
     axes = []
     for each in (definition := op.definition).domain:
-        is_fixed = not (each.start.variables or each.extent.variables)
         bounds = each.axis.range
-        if not is_fixed:
-            bounds = Range(*transform([each.start, each.extent], visit))
+        if any(x.variables or x.reads_memory for x in (each.start, each.extent)):
+            bounds = Range(*cloned([each.start, each.extent]))
         axes.append(IterVar(bounds, Var(each.axis.name, each.axis.dtype), each.axis.iter_type))
         replaced[each.var] = axes[-1].var.index
     rank = len(op.axis)
     for axis, own in zip(axes, op.axis, strict=False):
         if own.range.extent.variables.isdisjoint(values):
             axis.dom = own.range
-    condition, *body = transform([definition.condition, *definition.values], visit)
+    condition, *body = cloned([definition.condition, *definition.values])
     if (reduction := op.reduction) is not None:
-        init = transform(definition.initial, visit) if reduction.init else []
-        places = range(len(body))
-        body = [Reduce(reduction.combiner, body, axes[rank:], condition, init, n) for n in places]
+        init = cloned(definition.initial) if reduction.init else []
+        places, reducer = range(len(body)), reduction.combiner
+        parts = (*reducer.result, *reducer.identity_element)
+        if any(not x.variables.isdisjoint(values) for x in parts):
+            folded = tuple(transform(parts, visit))
+            reducer = replace(
+                reducer, result=folded[: len(body)], identity_element=folded[len(body) :]
+            )
+        body = [Reduce(reducer, body, axes[rank:], condition, init, n) for n in places]
     result = ComputeOp(name, axes[:rank], body, op.tag)
     result.location = op.location
     return result

@@ -31,6 +31,11 @@ def user_location() -> Location | None:
     return None
 
 
+def is_called_by_user() -> bool:
+    """Whether the function that asks was called straight from outside this package."""
+    return not str(sys._getframe(2).f_globals.get("__name__")).startswith("tilewright.")
+
+
 def explain(reason: str, remedy: str | None, location: Location | None) -> str:
     """Lay out a message: what is wrong, the line that asked for it, and a way forward."""
     lines = [reason]

@@ -10,10 +10,11 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Hashable, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar
 
 from .dtype import BOOL, HANDLE, INDEX, DType
-from .errors import ExpressionValueError
+from .errors import ExpressionValueError, is_called_by_user
 from .hooks import printing, scalar_operators
 from .operand import Operand
 from .semantics import COMPARISONS, PREDICATES, cast
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 _serials = itertools.count()
 _NO_VARIABLES: frozenset[Var] = frozenset()
+# Those of the loops whose steps are being called.
+traced_counters: ContextVar[frozenset[Var]] = ContextVar("counters", default=_NO_VARIABLES)
 
 
 class Expr(Operand):
@@ -232,6 +235,8 @@ class Apply(Expr):
 
     def __bool__(self) -> bool:
         if self.operator in ("eq", "ne"):
+            if not self.variables.isdisjoint(traced_counters.get()) and is_called_by_user():
+                return super().__bool__()  # `if t == 0` would take one side at every step
             return (self.operands[0] is self.operands[1]) == (self.operator == "eq")
         return super().__bool__()
 

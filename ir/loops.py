@@ -5,9 +5,10 @@ Anything else that a step reads is computed once, before the loop.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from .errors import ExpressionError
 from .expr import ZERO, Expr, Var
 from .indexing import to_index
 from .operation import (
@@ -91,6 +92,27 @@ def enclosing_loops(ops: Mapping[Operation, Operation]) -> dict[Operation, Opera
             if loop is not None:
                 found[key] = loop
     return found
+
+
+def check_outside(
+    loops: Mapping[Operation, Operation], results: Iterable[Tensor], given: Collection[object] = ()
+) -> None:
+    """Refuse results and `given` arguments that exist only in a step. See `enclosing_loops`."""
+    remedy = "carry the value in the state, and use what te.iterate returns"
+    for tensor in results if loops else ():
+        if (loop := loops.get(tensor.op)) is not None:
+            raise ExpressionError(
+                f"{tensor.name!r} is a result, but depends on the state or the counter of "
+                f"iterate {loop.name!r}, which exist only in its steps",
+                remedy,
+                tensor.op.location,
+            )
+    listed = set(given) if loops else set()
+    for loop in (each for each in dict.fromkeys(loops.values()) if isinstance(each, IterateOp)):
+        for own in (loop.counter, *loop.state_placeholder):
+            if own in listed:
+                reason = f"{own.name!r} is an argument, but exists only in the steps of iterate"
+                raise ExpressionError(f"{reason} {loop.name!r}", remedy, loop.location)
 
 
 def depending_on(

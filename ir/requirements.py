@@ -18,6 +18,7 @@ from .dtype import INDEX, INT32
 from .expr import FALSE, TRUE, Const, Expr, IntConst, Var, operator_of
 from .indexing import to_index
 from .operation import ComputeOp, Operation, ScatterOp
+from .statement import Assert
 from .tensor import Tensor
 from .traverse import post_order, substitute
 
@@ -42,6 +43,10 @@ class Requirement(NamedTuple):
     def message(self) -> str:
         values = (f"{literal(var.name)} = {{{n}}}" for n, var in enumerate(self.sizes))
         return f"{literal(self.reason)}; here {', '.join(values)}"
+
+    def assertion(self) -> Assert:
+        details = tuple(map(to_index, self.sizes))
+        return Assert(self.condition, "ArgumentError", self.message, details)
 
 
 _stated: ContextVar[list[Requirement] | None] = ContextVar("requirements", default=None)

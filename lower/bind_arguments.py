@@ -133,7 +133,7 @@ def with_requirements(
         if each.condition.variables.issubset(known):
             ones = (x.equal(ONE) for x in stretching if x.variables & each.condition.variables)
             condition = any_of([each.condition, *ones])
-            checks.append(Assert(condition, "ArgumentError", each.message, tuple(each.sizes)))
+            checks.append(replace(each.assertion(), condition=condition))
     return function.with_body(block([*checks, function.body]))
 
 

@@ -58,7 +58,11 @@ def _read_just_in_time(root: Statement, output: Buffer, inputs: set[Buffer]) -> 
     """Those of `inputs` that `root` reads only at the element it is about to store."""
     if isinstance(root, Invoke):
         passed, pairs = root.buffers(), find_in_place(root.function)
-        return inputs & {passed[source] for source, target in pairs if passed[target] is output}
+        targets = [at for at, buffer in passed.items() if buffer is output]
+        # A buffer may be passed twice, as when a loop's step also reads the loop's init.
+        return inputs - {
+            x for at, x in passed.items() if any((at, y) not in pairs for y in targets)
+        }
     if any(isinstance(statement, While) for statement in walk(root)):
         return set()
     outer = outermost_scope([output.shape])

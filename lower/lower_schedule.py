@@ -13,6 +13,7 @@ from ..ir.arith.analyzer import Analyzer
 from ..ir.errors import ArgumentError, Error, TargetError
 from ..ir.expr import ONE, ZERO, Const, Var
 from ..ir.indexing import to_index
+from ..ir.loops import check_outside
 from ..ir.operation import PlaceholderOp, ScanOp
 from ..ir.operators import all_of
 from ..ir.statement import Assert, Function, Statement, block
@@ -68,6 +69,8 @@ def lower_schedule(
     bound_threads = _bound_threads(schedule)
     is_for_gpu = target.is_gpu or bool(bound_threads)
     nesting, steps = Nesting(schedule), scan_steps(schedule)
+    check_outside(nesting.loops, wanted, arguments)
+    nesting.check()
     lowering = StageLowering(target, is_for_gpu, nesting, steps, set(stretched), check_bounds)
     storages = {tensor: _argument_storage(schedule, tensor) for tensor in tensors}
 

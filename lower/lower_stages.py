@@ -63,7 +63,6 @@ class StageLowering:
         self, stages: Sequence[FrozenStage], given: Set[Tensor], wanted: Set[Tensor]
     ) -> Placed:
         """`given` are the tensors whose storage comes from outside."""
-        self.nesting.check(wanted)
         return self._place(stages, None, TRUE, given, wanted, False)
 
     def _place(

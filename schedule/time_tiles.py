@@ -11,12 +11,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..ir.cloning import clone_compute, counter_values
-from ..ir.expr import ONE, Const, Expr, Var, index_constant
+from ..ir.expr import ONE, TRUE, Const, Expr, TensorLoad, Var, index_constant, operator_of
 from ..ir.indexing import to_index
 from ..ir.loops import counters_of, enclosing_loops, step_requirements
 from ..ir.operation import ComputeOp, IterateOp, PlaceholderOp
 from ..ir.operators import binary, select
 from ..ir.tensor import Tensor, spatial_axis
+from ..ir.traverse import memory_nodes
 from . import rewriting
 from .relations import ceiling_quotient
 from .unwrapping import unwrapped
@@ -61,6 +62,18 @@ def _gathered(
     return ComputeOp(name, axes, body)
 
 
+def _reads_by_data(op: ComputeOp) -> bool:
+    """Whether data decides what it reads, which only a real step need keep in range."""
+    definition = op.definition
+    deciding = [definition.condition, *(x.start + x.extent for x in definition.domain)]
+    for node in memory_nodes(definition.expressions()):
+        if isinstance(node, TensorLoad):
+            deciding += node.operands
+        elif operator_of(node) == "if_then_else":
+            deciding.append(node.operands[0])
+    return any(each.reads_memory for each in deciding)
+
+
 def tile_time(stage: Stage, steps: int) -> list[Tensor]:
     schedule, op, cell = stage.schedule, stage.op, step_stages(stage)
     if reason := objection(stage, cell):
@@ -84,7 +97,8 @@ def tile_time(stage: Stage, steps: int) -> list[Tensor]:
         tensors = dict(zip(op.state_placeholder, states, strict=True))
         for each in cell:
             assert isinstance(each.op, ComputeOp)
-            made.append(clone_compute(each.op, f"{each.name}.{step}", tensors, values))
+            guard = runs if runs is not None and _reads_by_data(each.op) else TRUE
+            made.append(clone_compute(each.op, f"{each.name}.{step}", tensors, values, guard))
             tensors.update(zip(each.origin_op.outputs, made[-1].outputs, strict=True))
         later = [tensors[update] for update in op.update]
         for place, (new, old) in enumerate(zip(later, states, strict=True)):

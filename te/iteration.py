@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Number
 from typing import Any, NoReturn
@@ -12,14 +13,14 @@ from ..ir.arith.analyzer import Analyzer
 from ..ir.complex_tensor import ComplexTensor
 from ..ir.dtype import BOOL, INT32, INT64, DType
 from ..ir.errors import ExpressionError, ExpressionValueError, user_location
-from ..ir.expr import TRUE, ZERO, Const, Expr, TensorLoad, Var
+from ..ir.expr import TRUE, ZERO, Const, Expr, TensorLoad, Var, traced_counters
 from ..ir.indexing import to_index
 from ..ir.inlining import Inliner
 from ..ir.loops import depending_on
 from ..ir.operand import Operand
 from ..ir.operation import ComputeOp, IterateOp, PlaceholderOp, topological_order
 from ..ir.operators import cast, is_complex, select
-from ..ir.requirements import Requirement, attach
+from ..ir.requirements import require, requiring
 from ..ir.semantics import INDEX_LIMIT
 from ..ir.tensor import Tensor
 from ..ir.traverse import memory_nodes
@@ -34,10 +35,11 @@ MAXIMUM_NESTING = 16
 _all = comm_reducer(lambda x, y: x & y, lambda dtype: TRUE, "all")
 
 
+@requiring
 def iterate(
     step: Callable[[Any, Any], Any],
     init: Any,
-    count: Any,
+    count: Any = None,
     until: Callable[[Any], Any] | None = None,
     *,
     name: str = "iterate",
@@ -52,12 +54,9 @@ def iterate(
         root = te.iterate(lambda t, x: (x + A / x) / 2, A, 20)
     """
     owner = f"iterate {check_name(name)!r}"
-    for function, role in ((step, "step"), (until or step, "`until`")):
-        if not callable(function) or isinstance(function, Tensor):
-            raise ExpressionError(
-                f"the {role} of {owner} is a {type(function).__name__}, not a function",
-                "call it as te.iterate(lambda t, state: ..., init, count, until=lambda state: ...)",
-            )
+    _check_function(step, f"the step of {owner}", "t", "state")
+    if until is not None:
+        _check_function(until, f"`until` of {owner}", "state")
     steps = _check_count(count, until is not None, owner)
     form = _as_state(init, f"{name}.init", f"the init of {owner}", _widest_float(init))
     inits = list(_parts(form))
@@ -65,8 +64,12 @@ def iterate(
         raise ExpressionValueError(f"{owner} needs 1 to {MAXIMUM_STATES} states, not {len(inits)}")
     states = [_placeholder(f"{name}.state", n, len(inits), x) for n, x in enumerate(inits)]
     counter = Var("t", steps.dtype, is_size=True)
-    returned = step(counter, _in_form(form, iter(states)))
-    updates = list(_parts(_matching(returned, form, f"{name}.next", "its state", owner)))
+    outer = traced_counters.set(traced_counters.get() | {counter})
+    try:
+        returned = step(counter, _in_form(form, iter(states)))
+    finally:
+        traced_counters.reset(outer)
+    updates = list(_parts(_matching(returned, form, counter, f"{name}.next", "its state", owner)))
     stop = frozen = None
     if until is not None:
         first = _test(until, form, f"{name}.init", owner)
@@ -89,9 +92,11 @@ def iterate(
     op = IterateOp(
         name, counter, steps, inits, own_updates(updates, states, counter), states, stop, frozen
     )
-    if not isinstance(steps, Const):
-        reason = f"the count `{steps}` of {owner}, at {user_location()}, must not be negative"
-        attach([Requirement(to_index(steps) >= ZERO, reason)], op.outputs)
+    place = user_location()
+    require(
+        to_index(steps) >= ZERO,
+        lambda: f"the count `{steps}` of {owner}, at {place}, must not be negative",
+    )
     return _in_form(form, iter(op.outputs))
 
 
@@ -108,6 +113,20 @@ def own_updates(updates: Sequence[Tensor], states: Sequence[Tensor], counter: Va
 def _copy_of(tensor: Tensor) -> Tensor:
     result: Tensor = compute(tensor.shape, lambda *i: tensor(*i), f"{tensor.name}.copy")
     return result
+
+
+def _check_function(function: Any, role: str, *parameters: str) -> None:
+    remedy = "call it as te.iterate(lambda t, state: ..., init, count, until=lambda state: ...)"
+    if not callable(function) or isinstance(function, Tensor):
+        raise ExpressionError(f"{role} is a {type(function).__name__}, not a function", remedy)
+    try:
+        inspect.signature(function).bind(*parameters)
+    except ValueError:  # some built-in callables have no signature
+        pass
+    except TypeError:
+        given, taken = ", ".join(parameters), inspect.signature(function)
+        reason = f"{role} is called with ({given}), but takes {taken}"
+        raise ExpressionError(reason, f"{remedy}; a tuple of tensors is one state") from None
 
 
 def _check_count(count: Any, may_stop: bool, owner: str) -> Expr:
@@ -181,9 +200,10 @@ def _placeholder(name: str, place: int, count: int, like: Tensor) -> Tensor:
     return PlaceholderOp(f"{name}{place if count > 1 else ''}", like.shape, like.dtype).output(0)
 
 
-def _are_equal(first: Sequence[Expr], second: Sequence[Expr]) -> bool:
+def _may_be_equal(first: Sequence[Expr], second: Sequence[Expr], reason: str) -> bool:
+    """Symbolic extents are left for the kernel to compare."""
     return len(first) == len(second) and all(
-        Analyzer().can_prove(to_index(one).equal(to_index(other)))
+        require(to_index(one).equal(to_index(other)), lambda: f"{reason}, at {user_location()}")
         for one, other in zip(first, second, strict=True)
     )
 
@@ -196,14 +216,15 @@ def _described(value: Any) -> str:
     return "nothing" if value is None else f"a {type(value).__name__}"
 
 
-def _matching(returned: Any, form: Any, name: str, what: str, owner: str) -> Any:
+def _matching(returned: Any, form: Any, counter: Var, name: str, what: str, owner: str) -> Any:
     """What the step returned, as a state of the same `form` as the first."""
 
+    def reason(change: str) -> str:
+        sides = f"from {_described(form)} to {_described(returned)}"
+        return f"the step of {owner} changes {change} of {what}, {sides}"
+
     def refuse(change: str, remedy: str) -> NoReturn:
-        reason = f"the step of {owner} changes {change} of {what}"
-        raise ExpressionError(
-            f"{reason}, from {_described(form)} to {_described(returned)}", remedy
-        )
+        raise ExpressionError(reason(change), remedy)
 
     is_group = isinstance(form, list | tuple)
     if returned is None or is_group != isinstance(returned, list | tuple):
@@ -212,16 +233,23 @@ def _matching(returned: Any, form: Any, name: str, what: str, owner: str) -> Any
         if len(returned) != len(form):
             refuse("the length", "return one tensor for each in the init")
         pairs = enumerate(zip(returned, form, strict=True))
-        return [_matching(new, old, name, f"{what}[{n}]", owner) for n, (new, old) in pairs]
+        return [_matching(*pair, counter, name, f"{what}[{n}]", owner) for n, pair in pairs]
     role = f"what the step of {owner} returns for {what}"
     if isinstance(returned, int | float) and not form.dtype.is_complex:
         returned = of_dtype(returned, form.dtype, role)
     returned = _as_state(returned, name, role)
-    if not _are_equal(returned.shape, form.shape):
+    extents = [Analyzer().simplify(to_index(extent)) for extent in returned.shape]
+    varies = any(counter.index in extent.variables for extent in extents)
+    if varies or not _may_be_equal(extents, form.shape, reason("the shape")):
         refuse("the shape", "give the init the largest shape, and change a part of it")
     if returned.dtype is not form.dtype:
         refuse("the dtype", "convert the init or the step's result with astype")
-    return returned
+    if all(
+        Analyzer().can_prove(one.equal(to_index(other)))
+        for one, other in zip(extents, form.shape, strict=True)
+    ):
+        return returned
+    return compute(form.shape, lambda *i: returned(*i), name)
 
 
 def _test(until: Callable[[Any], Any], state: Any, name: str, owner: str) -> Tensor:
@@ -238,9 +266,10 @@ def _test(until: Callable[[Any], Any], state: Any, name: str, owner: str) -> Ten
 
 def _check_mask(mask: Tensor, states: Sequence[Tensor], owner: str) -> None:
     for state in states:
-        if not _are_equal(mask.shape, state.shape[: mask.ndim]):
+        reason = f"`until` of {owner} has the shape {mask.shape}, but a state has {state.shape}"
+        if not _may_be_equal(mask.shape, state.shape[: mask.ndim], reason):
             raise ExpressionError(
-                f"`until` of {owner} has the shape {mask.shape}, but a state has {state.shape}",
+                reason,
                 "give it rank 0 to end the loop, or the shape that every state starts with to "
                 "freeze elements one by one",
             )

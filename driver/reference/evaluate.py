@@ -11,7 +11,14 @@ from typing import Any
 
 from ...ir.errors import ArgumentError
 from ...ir.expr import ZERO, Var
-from ...ir.loops import body_of, counters_of, tensors_needed, variables_of
+from ...ir.loops import (
+    body_of,
+    check_outside,
+    counters_of,
+    enclosing_loops,
+    tensors_needed,
+    variables_of,
+)
 from ...ir.operation import (
     ComputeOp,
     ExternOp,
@@ -52,6 +59,9 @@ def evaluate(inputs: Any, outputs: Any) -> Callable[..., Any]:
         return (tensor.op for tensor in tensors_needed(op) if tensor not in given)
 
     order = topological_order((each.op for each in results if each not in given), producers)
+    if any(isinstance(op, IterateOp) for op in order):
+        every = topological_order(each.op for each in results if each not in given)
+        check_outside(enclosing_loops({op: op for op in every}), results, parameters)
     _check_complete(parameters, order)
     last_use = {tensor: op for op in order for tensor in tensors_needed(op)}
     kept = given | set(results)

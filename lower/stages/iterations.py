@@ -21,7 +21,6 @@ from ...ir.loops import within_steps
 from ...ir.operators import all_of, cast
 from ...ir.statement import (
     NOTHING,
-    Assert,
     Bind,
     For,
     If,
@@ -237,10 +236,7 @@ class Iteration:
         storages |= {step.updates[place]: memory[slot] for slot, place in slots.spares.items()}
         sizes = self.sizes.with_range(self.counter, ZERO, self.count)
         statement = self.host.step_statement(graph, storages, sizes, self.boxes)
-        requirements = [
-            Assert(each.condition, "ArgumentError", each.message, tuple(each.sizes))
-            for each in step.requirements
-        ]
+        requirements = [each.assertion() for each in step.requirements]
         checks = {id(each.condition): each for each in (*requirements, *graph.entry_checks)}
         self.host.graph.faults += graph.faults
         moves = [

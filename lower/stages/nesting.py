@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from ...ir.errors import ExpressionError
 from ...ir.loops import enclosing_loops
 from ...ir.operation import ComputeOp, IterateOp, Operation, ScanOp, ScatterOp
-from ...ir.tensor import Tensor
 from ...schedule.frozen import FrozenSchedule, FrozenStage
 
 
@@ -41,15 +39,7 @@ class Nesting:
             found.append(self.loops[found[-1]])
         return found[1:]
 
-    def check(self, wanted: Collection[Tensor]) -> None:
-        for tensor in wanted if self.loops else ():
-            if (loop := self.loops.get(tensor.op)) is not None:
-                raise ExpressionError(
-                    f"{tensor.name!r} is a result, but depends on the state or the counter of "
-                    f"iterate {loop.name!r}, which exist only in its steps",
-                    "carry the value in the state, and use what te.iterate returns",
-                    tensor.op.location,
-                )
+    def check(self) -> None:
         for op, loop in self.loops.items():
             stage = self.schedule.stage_map[op]
             for host in hosts_of(stage):

@@ -104,9 +104,11 @@ class _Finder:
         self.makers = {tensor: node for node in graph.nodes for tensor in node.outputs}
         self.readers: dict[Tensor, list[Node]] = defaultdict(list)
         self.earlier: dict[Node, dict[Node, None]] = {root_of(x): {} for x in graph.nodes}
+        self.changing = set(states)
         for node in graph.nodes:
             for tensor in node.inputs():
                 self.readers[tensor].append(node)
+                self.changing.update(node.outputs if tensor in self.changing else ())
             self.earlier[root_of(node)] |= dict.fromkeys(map(root_of, node.producers))
         self.found = Overwrites()
         self.replaced: set[Tensor] = set()
@@ -224,7 +226,9 @@ class _Finder:
             return []
         place = tensor.value_index
         if node.step is not None:
-            found = [node.step.shared_init(place)]
+            init = node.step.shared_init(place)
+            # In a block, only what follows the state is sure to be stored as that block alone.
+            found = [init if init in self.changing or not self.states else None]
         elif isinstance(node.stage.op, ScatterOp):
             definition = _definition_of(node)
             found = [copied_tensor(definition.initial[place], definition.elements, tensor)]

@@ -218,7 +218,8 @@ class Computation(Tensors):
         body = f"te.sum({source.name}[i, {k}] * {other.name}[{k}, j], {k})"
         magnitude = source.magnitude * other.magnitude * depth.value
         results = self.compute(named([rows, other.shape[1]]), body, [(dtype, magnitude)])
-        self.script.products.add(self.script.values[results[0].name].op)
+        if (made := self.script.values.get(results[0].name)) is not None:  # not in a loop's step
+            self.script.products.add(made.op)
         return results
 
     def limit(self, axes):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tilewright.schedule.trace import _PRIMITIVES
 
-LOOP_PRIMITIVES = {"block", "crop", "isolate_changes", "tile_time"}
+LOOP_PRIMITIVES = {"block", "crop", "isolate_changes", "merge_changes", "tile_time"}
 GPU_PRIMITIVES = {"bind", "use_tensor_cores", "env_threads", "set_store_predicate"}
 
 

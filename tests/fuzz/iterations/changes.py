@@ -28,6 +28,11 @@ class Changes(Computation):
         return self.load(tensor, texts(named(tensor.shape)), dtype or tensor.dtype)
 
     def peer(self, state):
+        """A tensor of the same shape. A new one changes with the counter alone."""
+        if self.counters and self.script.chance(0.08):
+            formula = " + ".join(texts([*named(state.shape), self.counters[-1]]))
+            self.all.append(self.like(state, f"(({formula}) % 7).astype({state.dtype!r})"))
+            return self.all[-1]
         return self.script.pick([state, *(x for x in self.all if x.shape == state.shape)])
 
     def anywhere(self, tensor, axes, dtype):
@@ -182,10 +187,6 @@ class Changes(Computation):
         if self.script.chance(0.7):
             other = self.combine(self.own(state), other, state.dtype)
         return self.like(state, bounded(other, state.dtype))
-
-    def product(self, source):
-        """An intrinsic is not drawn in a step."""
-        return self.reduction(source)
 
     # ------------------------------------------------------------------ a part of a state
 

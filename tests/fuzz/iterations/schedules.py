@@ -47,6 +47,9 @@ class LoopChoices:
 
     def rewrite_loops(self):
         pick, chance = self.pick, self.chance
+        for stage in list(self.s.stages):
+            if isinstance(stage.op, te.ScatterOp) and chance(0.3):
+                self.try_step(f"s.merge_changes({self.tensor(stage)})")
         for stage in filter(is_loop, list(self.s.stages)):
             if chance(0.35):
                 self.try_step(f"s.tile_time({self.tensor(stage)}, {pick([1, 2, 2, 3, 4])})")
