@@ -16,15 +16,22 @@ from .views import loads_of, operation_count
 _LARGEST_BYTES = 2048
 # A thread takes about as long over this many operations as the host does over a launch.
 _MOST_OPERATIONS = 4096
+# A longer reduction wants a team of threads, or tiles in shared memory.
+_MOST_TERMS = 32
 
 
 def _load_of_a_thread(
     context: Context, loop: Stage, inside: Sequence[Stage], places: Mapping[int, Places]
 ) -> tuple[float, float]:
-    """Its bytes, and its operations in one step. They are infinite if they are not known."""
+    """Its bytes, and its operations in one step. They are infinite if it must not run there."""
     assert isinstance(loop.op, IterateOp)
     size = work = 0.0
-    unneeded = {x.op for n, x in enumerate(loop.op.update) if n not in carried(loop.op)}
+    unneeded = {
+        tensors[place].op
+        for op in (each.op for each in inside if isinstance(each.op, IterateOp))
+        for tensors in (op.init, op.update)
+        for place in set(range(len(tensors))).difference(carried(op))
+    }
     for stage in (each for each in inside if each.origin_op not in unneeded):
         op, tensor = stage.op, stage.origin_op.output(0)
         if isinstance(op, PlaceholderOp):
@@ -38,6 +45,10 @@ def _load_of_a_thread(
                 size += math.prod(map(_constant, kept)) * each.dtype.itemsize * each.dtype.lanes
         if isinstance(op, IterateOp):
             continue
+        if isinstance(op, ComputeOp):
+            terms = (x.extent for x in op.definition.domain[len(op.axis) :])
+            if math.prod(map(_constant, terms)) > _MOST_TERMS:
+                return math.inf, math.inf
         cut = {own[tensor] for own in places.values() if tensor in own}
         points = [x.extent for n, x in enumerate(op.definition.domain) if n not in cut]
         around = context.loops_around(stage)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +18,9 @@ from .accelerator import Extents, Properties
 from .device_program import BUFFER, STATUS, STATUS_BYTES, DeviceFunction, Formula, Step
 from .signature import ArrayParameter, ScalarParameter, failure
 
-# A plan takes about half a kilobyte for each launch that differs from the one before.
-_MOST_PLANNED_REPEATS = 1 << 16
+# A plan takes some 300 bytes for each launch that differs from the one before.
+_MOST_PLANNED_REPEATS = 1 << 18
+_FEWEST_HOISTED = 8  # iterations
 
 
 def _wrap(value: int, bits: int, signed: int) -> int:
@@ -147,6 +150,37 @@ def _names_in(formula: Formula) -> Iterator[str]:
         yield formula
 
 
+def _assigned(steps: Sequence[Step]) -> Iterator[str]:
+    """A name for each step that sets one, at any depth."""
+    for step in steps:
+        if isinstance(step, program.Let | program.Read | program.Loop):
+            yield step.name
+        elif isinstance(step, program.Allocate):
+            yield step.buffer
+        elif isinstance(step, program.If):
+            yield from _assigned((*step.then, *step.otherwise))
+        if isinstance(step, program.Loop | program.While):
+            yield from _assigned(step.body)
+
+
+def _is_whole(dtype: str) -> bool:
+    return dtype != BUFFER and not as_dtype(dtype).is_float
+
+
+class _LastLaunch:
+    """What a step came to the last time. In a loop, often only some integers change."""
+
+    def __init__(self, step: program.Launch):
+        numbers = {n: x for n, x in enumerate(step.arguments) if _is_whole(x.dtype)}
+        others = (x.value for n, x in enumerate(step.arguments) if n not in numbers)
+        shape = (*step.grid, *step.block, step.shared_bytes, *others)
+        self.shape_names = list({name for formula in shape for name in _names_in(formula)})
+        self.numbers = list(numbers.items())
+        self.shape: list[Any] | None = None
+        self.values: list[Any] = []
+        self.launch: Launch | None = None
+
+
 class Walk:
     """One pass through the steps, which gives each action as it is reached.
 
@@ -156,11 +190,10 @@ class Walk:
     def __init__(self, function: DeviceFunction, key: Key, aliases: Aliases, device: Properties):
         self.names: dict[str, Any] = {}
         self._steps, self._signature, self._device = function.steps, function.signature, device
-        self._first_scratch = len(key)
+        self._slots, self._first_scratch = function.slots, len(key)
         self._scratch: dict[str, Reserve] = {}
         self._labels: dict[int, str] = {}
-        # For each launch: the names that it uses, their last values, and what it came to then.
-        self._launches: dict[int, tuple[list[str], list[Any] | None, Launch | None]] = {}
+        self._launches: dict[int, _LastLaunch] = {}
         slots, twins = enumerate(zip(function.slots, key, strict=True)), dict(aliases)
         for parameter in function.signature.parameters:
             position, (name, value) = next(slots)
@@ -198,10 +231,11 @@ class Walk:
                 case program.Loop(name, begin, extent, body):
                     first, count = self._evaluate(begin), self._evaluate(extent)
                     yield Repeats(repeats * count)
+                    body = self._hoisted(step) if count >= _FEWEST_HOISTED else body
                     for self.names[name] in range(first, first + count):
                         yield from self._follow(body, repeats * count)
                 case program.While(condition, body):
-                    count = 0
+                    count, body = 0, self._hoisted(step)
                     while self._evaluate(condition):
                         count += 1
                         yield Repeats(repeats * count)
@@ -224,20 +258,54 @@ class Walk:
             self._scratch[name], self._labels[given.position] = Reserve(given, max(size, 0)), label
             yield self._scratch[name]
 
+    def _hoisted(self, loop: program.Loop | program.While) -> tuple[Step, ...]:
+        """The body of a loop that starts now, less its invariant steps, which are done here."""
+        varying = Counter(_assigned([loop]))
+
+        def is_invariant(formula: Formula) -> bool:
+            return all(x in self.names and x not in varying for x in _names_in(formula))
+
+        def rest(steps: Sequence[Step]) -> Iterator[Step]:
+            for step in steps:
+                match step:
+                    case program.Let(name, value) if self._times_set[name] == 1:
+                        if is_invariant(value):
+                            self.names[name] = self._evaluate(value)
+                            del varying[name]
+                        else:
+                            yield step
+                    case program.If(condition, then, otherwise):
+                        if is_invariant(condition):
+                            yield from rest(then if self._evaluate(condition) else otherwise)
+                        else:
+                            yield program.If(condition, (*rest(then),), (*rest(otherwise),))
+                    case _:
+                        yield step
+
+        return tuple(rest(loop.body))
+
+    @cached_property
+    def _times_set(self) -> Counter[str]:
+        return Counter([*self._slots, *_assigned(self._steps)])
+
     def _launch(self, step: program.Launch) -> Iterator[Launch | Reserve]:
-        """In a loop, most launches are what they were the last time."""
-        if id(step) not in self._launches:
-            parts = (*step.grid, *step.block, step.shared_bytes, *(x.value for x in step.arguments))
-            names = list({name for formula in parts for name in _names_in(formula)})
-            self._launches[id(step)] = names, None, None
-            if STATUS in names:
+        if (last := self._launches.get(id(step))) is None:
+            last = self._launches[id(step)] = _LastLaunch(step)
+            if STATUS in last.shape_names:
                 yield from self._reserve(STATUS, "the status", STATUS_BYTES)
-        names, last, launch = self._launches[id(step)]
-        if (values := [self.names[name] for name in names]) != last:
-            launch = self._worked_out(step)
-            self._launches[id(step)] = names, values, launch
-        if launch is not None:
-            yield launch
+        shape = [self.names[name] for name in last.shape_names]
+        values = [self._evaluate(argument.value) for _, argument in last.numbers]
+        if shape != last.shape:
+            last.launch = self._worked_out(step)
+        elif last.launch and values != last.values:
+            words = last.launch.words.copy()
+            for (place, argument), new, old in zip(last.numbers, values, last.values, strict=True):
+                if new is not old:
+                    words[place] = word_of(new, argument.dtype)
+            last.launch = last.launch._replace(words=words)
+        last.shape, last.values = shape, values
+        if last.launch:
+            yield last.launch
 
     def _worked_out(self, step: program.Launch) -> Launch | None:
         grid, block = (

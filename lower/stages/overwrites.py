@@ -18,7 +18,7 @@ from ...ir.arith.conditions import as_relation
 from ...ir.changes import changed_paths, copied_tensor, have_one_form, inside_of, is_at
 from ...ir.definition import Definition, is_own_element
 from ...ir.expr import TRUE, ZERO, Expr, TensorLoad, Var
-from ...ir.operation import ComputeOp, ScanOp, ScatterOp, topological_order
+from ...ir.operation import ComputeOp, ScanOp, ScatterOp, tensors_read, topological_order
 from ...ir.operators import all_of, any_of
 from ...ir.tensor import IterVar, Tensor
 from ...ir.traverse import memory_nodes, substitute_all
@@ -67,6 +67,9 @@ def _may_read_own_element(node: Node, base: Tensor) -> bool:
         return False
     if isinstance(stage.op, ScatterOp):
         return all(each.axis.iter_type == IterVar.DataPar for each in definition.domain)
+    if any(axis.iter_type != IterVar.DataPar for axis in stage.loops.threads):
+        # One thread stores the result of a team, and no barrier need follow the others' reads.
+        return base not in set(tensors_read(definition.expressions()))
     if definition.reducer is None or not _stores_partial_results(node):
         return True
     # With an epilogue, partial results are kept apart.

@@ -125,6 +125,15 @@ def test_a_step_with_shared_memory_and_a_companion(check):
     check(s, [A, *results], whole_numbers(21, 19))
 
 
+def test_a_team_does_not_overwrite_what_its_threads_read():
+    A, B = te.placeholder((5,), name="A"), te.placeholder((5, 300), name="B")
+    k = te.reduce_axis((0, 300), "k")
+    result = te.iterate(lambda t, x: te.compute((5,), lambda i: te.max(x[i] + B[i, k], k)), A, 3)
+    a, b = whole_numbers(5), whole_numbers(5, 300)
+    (got,) = results_of(tw.compile([A, B], [result], "cuda"), a, b)
+    np.testing.assert_array_equal(got, a + 3 * b.max(1))
+
+
 @pytest.mark.parametrize("steps", [0, 4, 7])
 def test_tiles_of_time(steps):
     A, a = te.placeholder((13, 11), "float64", "A"), whole_numbers(13, 11, dtype="float64")

@@ -6,7 +6,7 @@ from tilewright.ir.operation import tensors_read
 from tilewright.schedule.independence import Independence
 
 from ..cpu_schedules import CpuScheduler
-from ..gpu_schedules import GpuScheduler
+from ..gpu_schedules import GpuScheduler, is_static
 from ..schedules import is_compute
 
 MOST_STAGES_TO_PAIR = 20
@@ -123,4 +123,21 @@ class CpuLoopScheduler(LoopChoices, CpuScheduler):
 
 
 class GpuLoopScheduler(LoopChoices, GpuScheduler):
-    pass
+    def rewrite_loops(self):
+        super().rewrite_loops()
+        for stage in filter(is_loop, self.s.stages):
+            if stage not in self.in_blocks and is_static(stage) and self.chance(0.15):
+                self.apply(stage, "block", [])
+                analysis = Independence(self.operations(), stage.origin_op)
+                self.in_blocks.update(self.s[op] for op in analysis.inside)
+
+    def is_in_one_thread(self, stage):
+        loops = enclosing_loops(self.operations())
+        pending = [stage.origin_op, *(x.origin_op for x, _ in self.around(stage))]
+        for op in pending:
+            pending += [loops[op]] if op in loops else []
+        return any(self.s[op].loops.blocks for op in pending)
+
+    def bind_loops(self, stage):
+        if self.allowed(not self.is_in_one_thread(stage)):
+            super().bind_loops(stage)
