@@ -344,7 +344,8 @@ class Generator:
         return scope(self.buffers[None, 0], statements, NOTHING)
 
     def _loop(self, node: Node) -> Statement:
-        read = {*self.arguments, *self.graph.overwrites.bases.values()}
+        bases = self.graph.overwrites.bases
+        read = {*self.arguments, *bases, *bases.values()}
         read.update(tensor for reader in node.consumers for tensor in reader.inputs())
         needed = [place for place, tensor in enumerate(node.outputs) if tensor in read]
         return self._iteration(node, needed).statement()

@@ -7,6 +7,7 @@ import tarfile
 
 import numpy as np
 import pytest
+from fuzz.iterations.cases import judge
 from loops.programs import PROGRAMS, mandelbrot, relaxed, relaxed_in_numpy
 
 import tilewright as tw
@@ -95,6 +96,21 @@ def test_threads_save_their_states_between_runs_of_steps(monkeypatch, check, sto
     module, a = None, np.arange(0, 230, 23, dtype="int32")
     for steps in (0, 1, 2, 3, 5, 8, 40):
         module = check(s, [A, count, total], a, steps, module=module)
+
+
+def test_a_threads_loop_may_replace_the_state_of_the_hosts(check):
+    A = te.placeholder((6,), name="A")
+    result = te.iterate(lambda _, x: te.iterate(lambda t, y: y * 2 + t, x, 3), A, 2)
+    s = te.create_schedule(result.op)
+    s[result.op.update[0]].block([])
+    check(s, [A, result], whole_numbers(6))
+
+
+def test_the_gradient_of_a_loop_that_stops():
+    A, a = te.placeholder((5,), "float64", "A"), np.arange(2.0, 7)
+    root = te.iterate(lambda t, x: (x + A / x) / 2, A, 60, lambda x: topi.abs(x * x - A) < 1e-12)
+    (got,) = results_of(tw.compile([A], te.gradient(topi.sum(root), [A]), "cuda"), a)
+    np.testing.assert_allclose(got, 0.5 / np.sqrt(a))
 
 
 def test_the_stages_that_until_adds_need_no_schedule():
@@ -228,3 +244,10 @@ def test_what_one_thread_cannot_run_is_refused(build):
     s[result].block([1])
     with pytest.raises(tw.ScheduleError, match="'inner' in its step has no count"):
         build(s, [A, result])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_random_loop(seed):
+    """The short form of `make fuzz FUZZ="loops --target cuda"`."""
+    outcome = judge(seed, "cuda")
+    assert outcome.verdict != "failed", outcome.details
