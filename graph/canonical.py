@@ -52,6 +52,7 @@ def canonicalize(schedule: Schedule) -> None:
         stage
         for stage in schedule.stages
         if isinstance(stage.op, ComputeOp) and stage.op.reduction is not None
+        if not stage.loops.carries
     ]
     stepped = {stage for stage in reductions if _moves_in_steps(stage.op)}
     for stage in reductions:
@@ -208,7 +209,7 @@ def _sibling_groups(schedule: Schedule) -> Iterator[list[Stage]]:
         inputs = (depths.get(schedule.stage_map.get(x.op), 0) for x in op.input_tensors)
         folds = isinstance(op, ScatterOp) or bool(op.reduce_axis)
         depths[stage] = max(inputs, default=0) + folds
-        if not folds or not isinstance(op, ComputeOp | ScatterOp):
+        if not folds or stage.loops.carries or not isinstance(op, ComputeOp | ScatterOp):
             continue
         # With any other reducer, the merged one could not be reordered as its parts can.
         if (reducer := op.definition.reducer) is None or is_plain(reducer):

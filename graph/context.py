@@ -45,6 +45,10 @@ class Context:
     stored: set[Stage] = field(default_factory=set)
     # Those in the step of a loop that runs in blocks, which must keep their axes.
     in_blocks: set[Stage] = field(default_factory=set)
+    # Stages that a rewrite has left without readers. They run only if they are arguments.
+    unread: set[Stage] = field(default_factory=set)
+    # For those of `scheduled` that have a price of their own: their plan in words, and its cycles.
+    priced: dict[Stage, tuple[str, float]] = field(default_factory=dict)
     nodes: dict[tuple[View, View | None], Node] = field(default_factory=dict)
     # Each operation's view, with the layouts and the count of inlined tensors when it was made.
     _views: dict[Operation, tuple[View, list[Sequence[int] | None], int]] = field(

@@ -68,14 +68,14 @@ def inline_stages(context: Context) -> None:
         if not isinstance(op := stage.op, ComputeOp | ScatterOp):
             continue
         definition, uses = op.definition, list(reads[stage.origin_op].values())
-        points[stage] = math.prod(sizes.extents(definition, False).values()) * context.repeats(
-            stage
-        )
+        extents = list(sizes.extents(definition, False).values())
+        extents = extents[:-1] if stage.loops.carries else extents  # one new term for each element
+        points[stage] = math.prod(extents) * context.repeats(stage)
         nodes, loads = len(post_order(definition.values)), loads_of(definition.expressions())
         fits = len(uses) <= _MOST_DISTINCT_READS and all(
             weight[host] + nodes * len(uses) <= _LARGEST_EXPRESSION for host, _ in uses
         )
-        if any(sizes.is_empty(each.extent) for each in definition.elements):
+        if stage in context.unread or any(sizes.is_empty(x.extent) for x in definition.elements):
             idle.add(stage)
         busy = [use for use in uses if use[0] not in idle or stage in idle]
         evaluations = sum(points[x[0]] / _sharing(context, *x) for x in busy) / points[stage]

@@ -201,9 +201,11 @@ class _Copier:
         inits, updates, states = map(self.mapped, (op.init, op.update, op.state_placeholder))
         if isinstance(op, ScanOp):
             (axis,), inputs = self._axes([op.scan_axis]), self.mapped(op.inputs)
-            return ScanOp(
+            scan = ScanOp(
                 op.name, axis, inits, updates, states, inputs, "", None, op.dimension, op.reverse
             )
+            scan.identity = op.identity
+            return scan
         counter, count = self._exprs([op.counter, op.count])
         assert isinstance(counter, Var)
         return IterateOp(

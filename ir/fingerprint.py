@@ -24,6 +24,7 @@ _FIRST_VERSION = {
     ("Buffer", "offset_factor"): 2,
     ("Checked", "message"): 2,
     ("IterVar", "thread_tag"): 2,
+    ("ScanOp", "identity"): 2,
 }
 # A later field that is left out while it has this value, which is what every older program means.
 _DEFAULTS = {("ScanOp", "dimension"): 0, ("ScanOp", "reverse"): False}

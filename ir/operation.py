@@ -220,6 +220,8 @@ class ScanOp(Operation):
     inputs: list[Tensor]
     dimension: int
     reverse: bool
+    # If its author says that the step is associative but for rounding: the values that it ignores.
+    identity: tuple[Expr, ...] = ()
 
     def __init__(
         self,

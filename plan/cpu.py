@@ -34,6 +34,8 @@ from .kernels import (
 from .machine import machine_of
 from .moves import all_moves, neighbours
 from .plans import Job, Nest, Plan
+from .prefixes import schedule_prefix
+from .private_copies import privatize
 from .search import best_nests, cycles_of, finished, ranked_starts
 from .strategy import Views
 
@@ -50,7 +52,10 @@ class CpuStrategy:
         inline_stages(self.context)
 
     def factor(self, view: View) -> bool:
-        return factor_for_threads(self.context, view)
+        if view.stage.loops.carries:
+            schedule_prefix(self.context, view)
+            return True
+        return (privatize if view.is_scatter else factor_for_threads)(self.context, view)
 
     def _with_periods(self, view: View) -> View:
         """A stage with split axes runs at the root, so it must gain more than fusing might."""

@@ -27,3 +27,9 @@ def explain_plan(strategy: Strategy[Point], group: Group, plan: Point) -> Iterat
     rivals = strategy.rivals(group, plan)
     for text, cycles in sorted(rivals.items(), key=lambda pair: pair[1])[:_RIVALS]:
         yield f"  rejected at {cycles / price.cycles:.2f}x: {text}"
+
+
+def explain_stage(name: str, words: str, cycles: float) -> Iterator[str]:
+    """The lines for a stage that has no rival plans."""
+    yield f"kernel {name}: {cycles:,.0f} cycles"
+    yield f"  {name}: {words}"

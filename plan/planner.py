@@ -16,6 +16,7 @@ from ..graph.dataflow import epilogue_of, readers_of, views_of
 from ..graph.kernels import Group, alone, cut_into_kernels
 from ..graph.loops import assume_counters, likely_in_blocks, run_in_blocks, tile_time
 from ..graph.partial_updates import isolate_partial_updates, merge_large_scatters
+from ..graph.prefixes import carry_prefixes
 from ..graph.sizes import Sizes
 from ..graph.views import View
 from ..graph.winograd import use_winograd
@@ -27,7 +28,7 @@ from ..runtime.threads import get_num_threads
 from ..schedule.schedule import Schedule, create_schedule
 from .beam import Point
 from .cpu import CpuStrategy
-from .explain import explain_plan
+from .explain import explain_plan, explain_stage
 from .sharing import Changes, KernelChoices, SharedPlans
 from .strategy import Strategy, Views
 
@@ -89,6 +90,7 @@ def plan_computation(
     isolate_partial_updates(context, in_blocks)
     tile_time(context, in_blocks)
     assume_counters(context)
+    carry_prefixes(context)
     canonicalize(schedule)
     if not target.is_gpu:
         mirror_symmetric(schedule)
@@ -114,6 +116,10 @@ def _plan(context: Context, strategy: Strategy[Point], recorded: KernelChoices) 
         views = views_of(context)
     plans = SharedPlans(context, strategy, recorded)
     planning = Planning(context.schedule, changes=plans.changes)
+    for stage, (words, cycles) in context.priced.items():
+        if stage not in context.unread and stage.origin_op not in context.constants:
+            planning.cycles += cycles * context.repeats(stage)
+            planning.reasons.append(partial(explain_stage, stage.name, words, cycles))
     for group in reversed(strategy.groups(views, cut)):
         plan, cycles = plans.plan(group), 0.0
         strategy.apply(group, plan)

@@ -21,7 +21,8 @@ class Strategy(Protocol[Point]):
         """Decide which stages are stored at all."""
 
     def factor(self, view: View) -> bool:
-        """Give a reduction partial results, if that occupies more threads. Whether it did."""
+        """Give a reduction partial results or a scatter private copies, if that occupies more
+        threads, or give a carried prefix its loops. Whether it did."""
 
     def cycles(self, kernel: Kernel) -> float:
         """A quick figure for a good plan, by which the graph is cut. Infinite if there is none."""

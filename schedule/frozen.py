@@ -72,6 +72,7 @@ class LoopPlan:
     companion: Site | None = None
     bands: Bands | None = None
     blocks: Blocks | None = None
+    carries: bool = False  # whether each element of a prefix starts from its neighbour
     keeps_threads: bool = False  # whether a scan's steps should share one launch
     tensorization: Tensorization | None = None
     fragments: Fragments | None = None

@@ -17,7 +17,7 @@ import numpy as np
 from ..ir.definition import Definition
 from ..ir.dtype import DType
 from ..ir.expr import Apply, Const, Expr, TensorLoad, Var, operator_of
-from ..ir.operation import ComputeOp
+from ..ir.operation import ComputeOp, ScatterOp
 from ..ir.semantics import evaluate_operator
 from ..ir.tensor import IterVar, Reducer
 from ..ir.traverse import post_order
@@ -52,6 +52,16 @@ def may_reassociate(definition: Definition) -> bool:
     if reducer is None or is_plain(reducer):
         return reducer is not None
     return _is_proved(reducer, _sources(definition))
+
+
+def may_regroup(definition: Definition) -> bool:
+    """Whether any grouping of the values, in their own order, gives the same but for rounding."""
+    reducer = definition.reducer
+    if reducer is None or is_plain(reducer):
+        return reducer is not None
+    kinds: tuple[_Data, ...] = ("tame", "wild", "large")
+    sources = _sources(definition)
+    return _is_arithmetic(reducer) and all(_agrees(reducer, sources, "regroup", x) for x in kinds)
 
 
 def objection(definition: Definition, change: Change) -> str | None:
@@ -116,7 +126,7 @@ def _is_proved(reducer: Reducer, sources: tuple[_Source, ...]) -> bool:
 
 def _sources(definition: Definition) -> tuple[_Source, ...]:
     first, reducer, last = definition.values[0], definition.reducer, definition.domain[-1]
-    if isinstance(first, TensorLoad) and isinstance(op := first.tensor.op, ComputeOp):
+    if isinstance(first, TensorLoad) and isinstance(op := first.tensor.op, ComputeOp | ScatterOp):
         # The partial results of `rfactor` are not arbitrary data, but folds of the original.
         earlier = op.definition.reducer
         if reducer is not None and earlier is not None and earlier.lhs[0] is reducer.lhs[0]:

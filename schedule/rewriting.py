@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Rewrite = Callable[[Sequence[Expr]], Sequence[Expr]]
 
 
-def full_extents(stage: StageState, op: ComputeOp) -> dict[IterVar, Expr]:
+def full_extents(stage: StageState, op: ComputeOp | ScatterOp) -> dict[IterVar, Expr]:
     """The extent of each of a stage's axes when it computes its whole tensor."""
     roots = {each.axis: each.extent for each in op.definition.domain}
     return derive_extents(stage.relations, roots, Analyzer())
@@ -36,7 +36,7 @@ def new_axis(name: str, extent: Expr, iter_type: int = IterVar.DataPar) -> IterV
     return IterVar(Range(operators.zero(dtype), front_end), Var(name, dtype), iter_type)
 
 
-def axis_values(op: ComputeOp, positions: Mapping[IterVar, Expr]) -> dict[Var, Expr]:
+def axis_values(op: ComputeOp | ScatterOp, positions: Mapping[IterVar, Expr]) -> dict[Var, Expr]:
     """The substitution that puts the operation's axes at `positions`."""
     values: dict[Var, Expr] = {}
     for dimension in op.definition.domain:

@@ -13,6 +13,7 @@ from ..ir.tensor import IterVar, Tensor
 from . import (
     absorption,
     caching,
+    carrying,
     cropping,
     demand,
     domains,
@@ -160,8 +161,23 @@ class Schedule(Traced):
         """Give each iteration of a reduce loop a partial result, in a tensor that is returned.
 
         The loop becomes that tensor's dimension `factor_axis`. This reassociates the reduction.
+        On a loop of a scatter whose points may collide, each iteration gets a private copy.
         """
         outputs = factoring.rfactor(self[tensor], axis, factor_axis)
+        return outputs[0] if len(outputs) == 1 else list(outputs)
+
+    @recorded
+    def carry(
+        self, tensor: Tensor, *, reader: Tensor | None = None, block: int | None = None
+    ) -> Any:
+        """Compute each element of a prefix from its neighbour, and return the tensor to schedule.
+
+        Its axis may then be vectorized or parallel, which regroups the terms. With `reader`, a
+        stage that transposes, flips or shifts it, the prefix is computed in that stage's order.
+        With `block`, it is the prefix within each block of so many elements that is returned.
+        """
+        stage = carrying.carry(self[tensor], None if reader is None else self[reader], block)
+        outputs = stage.origin_op.outputs
         return outputs[0] if len(outputs) == 1 else list(outputs)
 
     @recorded

@@ -15,7 +15,7 @@ from typing import Any, get_args
 from ..ir.errors import user_location
 from ..ir.expr import Const, Expr, IntConst, index_constant
 from ..ir.indexing import to_index
-from ..ir.operation import ComputeOp, IterateOp, PlaceholderOp, ScanOp
+from ..ir.operation import ComputeOp, IterateOp, PlaceholderOp, ScanOp, ScatterOp
 from ..ir.operators import as_expr
 from ..ir.statement import LoopKind
 from ..ir.tensor import IterVar, Tensor, spatial_axis
@@ -223,7 +223,7 @@ class Stage(StageState):
             self.refuse(action, "its iterations must run in order", f"{verb} another axis")
         if axis.iter_type != IterVar.DataPar:
             remedy = f"{verb} a spatial axis"
-            if isinstance(self.op, ComputeOp):
+            if isinstance(self.op, ComputeOp | ScatterOp):
                 remedy += ", or make this one spatial with s.rfactor"
             self.refuse(action, "its iterations would race to update the same elements", remedy)
 
@@ -409,8 +409,13 @@ class Stage(StageState):
     def storage_align(self, axis: IterVar, factor: Any, offset: Any) -> None:
         """Pad scratch storage so that the stride of `axis` is `offset` modulo `factor`."""
         action = f"align the storage of axis {getattr(axis, 'name', axis)!r}"
-        layout = self.storage.layout
-        axes = list(layout.axes if layout else self.require_compute("storage_align").axis)
+        axes: list[IterVar | None]
+        if isinstance(self.op, ScatterOp):  # an axis that is itself an index names that dimension
+            own = {id(each.var): each.axis for each in self.op.definition.domain}
+            axes = [own.get(id(index)) for index in self.op.definition.write_index]
+        else:
+            layout = self.storage.layout
+            axes = list(layout.axes if layout else self.require_compute("storage_align").axis)
         if not isinstance(axis, IterVar) or axis not in axes:
             self.refuse(action, "it is not a dimension of the tensor", "use one of op.axis")
         alignment = (

@@ -121,7 +121,7 @@ from .math import (
     trunc,
 )
 from .reduction import all, any, argmax, argmin, collapse_sum, max, min, prod, sum
-from .scan import cumprod, cumsum, scanop
+from .scan import cummax, cummin, cumprod, cumsum, logcumsumexp, scanop
 from .scatter import invert_permutation, scatter_elements, scatter_nd, sparse_to_dense
 from .search import argwhere, searchsorted, unique
 from .shifts import extract_patches, roll
@@ -182,6 +182,8 @@ __all__ = [
     "cos",
     "cosh",
     "cross",
+    "cummax",
+    "cummin",
     "cumprod",
     "cumsum",
     "dft",
@@ -237,6 +239,7 @@ __all__ = [
     "log2",
     "log10",
     "logaddexp",
+    "logcumsumexp",
     "logical_and",
     "logical_not",
     "logical_or",

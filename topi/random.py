@@ -22,7 +22,7 @@ from ..ir.requirements import exact
 from ..ir.tensor import Tensor
 from .operands import Operands, listed
 from .roles import roles
-from .scan import cumsum
+from .scan import Fold, running_fold
 from .search import searchsorted
 from .stages import picked, stage
 from .transform import reshape
@@ -173,7 +173,8 @@ def multinomial(gen: Tensor, probs: Tensor, num_samples: Any) -> list[Tensor]:
     operands.require(bool(shape) and exact(shape[-1]) > 0, f"probs of shape {shape} has no classes")
     dtype = FLOAT64 if probs.dtype is FLOAT64 else FLOAT32
     weights = stage(shape, lambda i: te.max(probs(i).astype(FLOAT64), 0), "multinomial_weights")
-    totals = cumsum(weights, -1)
+    # In order, so that a class without weight has exactly the bound of the one before it.
+    totals = running_fold(weights, Fold("cumsum", te.add, 0, is_associative=False), -1, None, None)
     # The last bound is exactly 1, which no fraction reaches.
     bounds = stage(
         shape, lambda i: (totals(i) / totals(*i[:-1], shape[-1] - 1)).astype(dtype), "class_bounds"

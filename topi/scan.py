@@ -1,9 +1,10 @@
-"""Running totals along an axis, folded in order."""
+"""Running totals along an axis."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import te
 from ..ir import operators
@@ -12,12 +13,21 @@ from ..ir.dtype import as_dtype
 from ..ir.errors import ExpressionError
 from ..ir.expr import Expr, Var
 from ..ir.tensor import Tensor
+from .arithmetic import logaddexp
 from .operands import Operands
 from .roles import roles
 from .stages import accumulator, narrowed, stage
 from .summation import running_dtype
 from .transform import reshape
 from .utils import prod
+
+
+class Fold(NamedTuple):
+    name: str
+    binop: Callable[[Expr, Expr], Any]
+    identity: Any
+    is_associative: bool = True  # but for rounding, so that a schedule may regroup its terms
+    is_sum: bool = False  # a long one then runs in float64, so that late terms still count
 
 
 @roles(attributes="axis")
@@ -36,20 +46,12 @@ def scanop(
     must ignore. Without an `axis`, `data` is flattened first.
     The result has `dtype`, by default that of `data`; 16-bit floats accumulate in float32.
     """
-    return running_fold(data, binop, identity_value, op_name, axis, dtype, exclusive, False)
+    fold = Fold(op_name, binop, identity_value, is_associative=False)
+    return running_fold(data, fold, axis, dtype, exclusive)
 
 
-def running_fold(
-    data: Tensor,
-    binop: Callable[[Expr, Expr], Any],
-    identity_value: Any,
-    op_name: str,
-    axis: int | None,
-    dtype: Any,
-    exclusive: Any,
-    is_sum: bool,
-) -> Tensor:
-    """`scanop`. A long fold that `is_sum` runs in float64, so that late terms still count."""
+def running_fold(data: Tensor, fold: Fold, axis: int | None, dtype: Any, exclusive: Any) -> Tensor:
+    op_name, binop, identity_value, is_associative, is_sum = fold
     operands = Operands(op_name, data=data)
     shape = operands.shape("data")
     if not callable(binop):
@@ -81,11 +83,15 @@ def running_fold(
     init = stage([1, *others], start, f"{op_name}_init")
     update = stage(state.shape, step, f"{op_name}_step")
     totals: Tensor
+    start_value: Any = operators.cast(identity_value, running)
     if isinstance(init, ComplexTensor) and isinstance(update, ComplexTensor):
         parts = te.scan([init.real, init.imag], [update.real, update.imag], states, name=op_name)
-        totals = ComplexTensor(*parts)
+        totals, scan = ComplexTensor(*parts), parts[0].op
+        identity: tuple[Expr, ...] = (start_value.real, start_value.imag)
     else:
         totals = te.scan(init, update, state, [data], op_name)
+        scan, identity = totals.op, (start_value,)
+    scan.identity = identity if is_associative else ()
     if is_filled and at == 0:
         return narrowed(totals, result)
     shift = 0 if exclusive else lag
@@ -100,9 +106,10 @@ def cumsum(
 ) -> Tensor:
     """The running sum along `axis`, or of the flattened tensor, in `dtype` or that of `data`.
 
-    With `exclusive`, each element is left out of its own sum.
+    With `exclusive`, each element is left out of its own sum. As in `sum`, floats may be added in
+    groups. A `flip` on each side, to run it backwards, costs nothing.
     """
-    return running_fold(data, te.add, 0, "cumsum", axis, dtype, exclusive, is_sum=True)
+    return running_fold(data, Fold("cumsum", te.add, 0, is_sum=True), axis, dtype, exclusive)
 
 
 @roles(attributes="axis")
@@ -113,4 +120,33 @@ def cumprod(
 
     With `exclusive`, each element is left out of its own product.
     """
-    return scanop(data, te.multiply, 1, "cumprod", axis, dtype, exclusive)
+    return running_fold(data, Fold("cumprod", te.multiply, 1), axis, dtype, exclusive)
+
+
+@roles(attributes="axis")
+def cummax(data: Tensor, axis: int | None = None, exclusive: Any = None) -> Tensor:
+    """The running maximum, which stays NaN from the first NaN on. See `cumsum`."""
+    return running_fold(data, _extreme("cummax", data, True), axis, None, exclusive)
+
+
+@roles(attributes="axis")
+def cummin(data: Tensor, axis: int | None = None, exclusive: Any = None) -> Tensor:
+    """The running minimum, which stays NaN from the first NaN on. See `cumsum`."""
+    return running_fold(data, _extreme("cummin", data, False), axis, None, exclusive)
+
+
+def _extreme(name: str, data: Tensor, is_greatest: bool) -> Fold:
+    operands = Operands(name, data=data)
+    operands.shape("data")
+    if data.dtype.is_complex:
+        raise operands.refuse("complex numbers have no order")
+    least, greatest = (-math.inf, math.inf) if data.dtype.is_float else data.dtype.limits
+    return Fold(name, te.max, least) if is_greatest else Fold(name, te.min, greatest)
+
+
+@roles(attributes="axis")
+def logcumsumexp(data: Tensor, axis: int | None = None, exclusive: Any = None) -> Tensor:
+    """log(cumsum(exp(data))), without overflow. See `cumsum`."""
+    Operands("logcumsumexp", data=data).floats("data")
+    fold = Fold("logcumsumexp", logaddexp, -math.inf, is_sum=True)
+    return running_fold(data, fold, axis, None, exclusive)

@@ -10,7 +10,7 @@ from ... import te, topi
 from ...ir.expr import constant
 from ...ir.tensor import Tensor
 from ...topi.operands import Operands
-from ...topi.scan import running_fold
+from ...topi.scan import Fold, running_fold
 from ...topi.statistics import sum_of_squares
 from ...topi.utils import equal_const_int, prod
 from .registry import Indices, define, op
@@ -36,9 +36,8 @@ def _position(name: str, operator: Callable[..., Tensor], beats: Any, start: Any
 
 def _running(name: str, combine: Callable[..., Any], identity: float) -> None:
     def function(x: Tensor, axis: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
-        ordered = topi.flip(x, axis) if reverse else x
-        is_sum = combine is not topi.multiply
-        totals = running_fold(ordered, combine, identity, name, axis, None, exclusive, is_sum)
+        fold = Fold(name, combine, identity, is_sum=combine is not topi.multiply)
+        totals = running_fold(topi.flip(x, axis) if reverse else x, fold, axis, None, exclusive)
         return topi.flip(totals, axis) if reverse else totals
 
     define(name, function)

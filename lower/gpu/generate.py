@@ -296,6 +296,8 @@ class KernelGenerator(Generator):
             for scan in (outer for outer, _ in enclosing(node) if outer in self.scans):
                 op, row = self.scans[scan].op, self.scans[scan].row(self.nests[scan])
                 writer.steps |= dict.fromkeys(op.state_placeholder, (op, row))
+        if node.stage.loops.carries:
+            return self._carried(node, writer)
         if not nest.is_tiled:
             return direct_outline(writer)
 

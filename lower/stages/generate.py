@@ -16,6 +16,7 @@ from ...ir.target import Target
 from ...ir.tensor import Tensor
 from ...ir.traverse import substitute
 from ..footprints import footprint
+from .carries import carried_outline
 from .conditions import holds_inside, is_conditional
 from .coverage import check_disjoint
 from .externs import extern_statement
@@ -388,6 +389,8 @@ class Generator:
 
     def _outline(self, node: Node) -> Outline:
         nest, writer = self.nests[node], Writer(self.guards[node], self.storages)
+        if node.stage.loops.carries:
+            return self._carried(node, writer)
         if nest.is_tiled:
             has_inner_stages = node.deepest_attachment > nest.barrier
             outline = tiled_outline(
@@ -402,6 +405,11 @@ class Generator:
                 self._prefetch(node, tensor, level, offset, inner)
             )
         return outline
+
+    def _carried(self, node: Node, writer: Writer) -> Outline:
+        read = {*self.arguments, *self.graph.overwrites.bases.values()}
+        read.update(tensor for reader in node.consumers for tensor in reader.inputs())
+        return carried_outline(writer, self.target, self.loop_variables, set(node.outputs) - read)
 
     def _with_guests(self, host: Node, outlines: Mapping[Node, Outline]) -> Outline:
         outline = outlines[host]

@@ -26,6 +26,7 @@ from .jobs import Job, jobs_of
 from .machine import gpu_of
 from .moves import all_moves
 from .plans import Launch, Plan
+from .prefixes import launch_prefix
 from .search import best_launch, first_launch, kind_of, ranked_starts
 
 # The instructions that the fetch of a tile may spend on each element: enough for padding.
@@ -60,6 +61,9 @@ class GpuStrategy:
                 context.inliner.definitions.update(dict.fromkeys(op.outputs, op.definition))
 
     def factor(self, view: View) -> bool:
+        if view.stage.loops.carries:
+            launch_prefix(self.context, view)
+            return True
         return factor_for_blocks(self.context, self.gpu, view)
 
     def cycles(self, kernel: Kernel) -> float:

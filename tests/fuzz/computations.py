@@ -250,6 +250,55 @@ class Computation(Tensors):
         axes = named([rows, rows])
         return self.compute(axes, *self.fold(value, dtype, axes, [k]))
 
+    def prefix(self, source):
+        """A fold that gains a term at each element, whose result may be read in another order."""
+        if not source.shape:
+            return self.elementwise(source)
+        script, axes, dtype = self.script, named(source.shape), source.dtype
+        place = script.pick(range(len(axes)))
+        (i, extent), others = axes[place], [*axes[:place], *axes[place + 1 :]]
+        n = extent.text
+        if extent.value > 1 and script.chance(0.25):
+            return self.moved(self.running(source, axes, place))
+        ranges = ["0, {i} + 1", "0, {i}", "{i}, {n}", "{i} + 2, {n}", "0, {n} - {i}", "1, {i} - 1"]
+        bounds = script.pick([*ranges, "{n} - 1 - {i}, {n}", "0, te.min({i} + 3, {n})"])
+        k = Axis("q", extent)
+        value = self.load(source, texts([*axes[:place], k, *axes[place + 1 :]]), dtype)
+        value = self.mixed(value, [*others, k], dtype)
+        if dtype not in EXACT and script.chance(0.2):
+            body, results = f"affine(({value.text},) * 2, axis=q)", [(dtype, float("inf"))] * 2
+        else:
+            body, results = self.fold(value, dtype, axes if script.chance(0.5) else others, [k])
+        binding = f"(q := te.reduce_axis(({bounds.format(i=i, n=n)}), 'k'))"
+        return self.moved(self.compute(axes, f"[{binding}, {body}][-1]", results))
+
+    def running(self, source, axes, place):
+        """A scan whose step is one exact operator."""
+        script, dtype, (i, extent) = self.script, source.dtype, axes[place]
+        state, back = Tensor(script.name("S"), source.shape, dtype, 1), script.chance(0.3)
+        script.run(f"{state.name} = te.placeholder({shape_text(state.shape)}, {dtype!r})")
+
+        def at(tensor, row):
+            return self.load(tensor, [*texts(axes[:place]), row, *texts(axes[place + 1 :])], dtype)
+
+        first = [*axes[:place], Axis(i, Extent.of(1)), *axes[place + 1 :]]
+        (init,) = self.compute(first, at(source, f"{extent.text} - 1").text, [(dtype, 1)])
+        forms = ["te.max({}, {})", *(["{} - {}", "{1} ^ {0}"] if dtype not in EXACT else [])]
+        step = script.pick(forms).format(at(state, f"{i} {'-+'[back]} 1").text, at(source, i).text)
+        (update,) = self.compute(axes, step, [(dtype, 1)])
+        call = f"te.scan({init.name}, {update.name}, {state.name}, axis={place}, reverse={back})"
+        return [source._replace(name=script.assign("T", call))]
+
+    def moved(self, results):
+        """The last of the results, perhaps with its dimensions in reverse and one flipped."""
+        if self.script.chance(0.6):
+            return results
+        axes, last = named(results[-1].shape[::-1]), results[-1]
+        flipped = self.script.pick([*axes, None])
+        index = [f"{x.extent.text} - 1 - {x.text}" if x is flipped else x.text for x in axes[::-1]]
+        value = self.load(last, index, last.dtype)
+        return self.compute(axes, value.text, [(last.dtype, last.magnitude)])
+
     def siblings(self, source):
         """Two reductions of one input over one domain."""
         if not source.shape:
@@ -464,6 +513,7 @@ KINDS = {
     Computation.product: 1.5,
     Computation.triangle: 1.5,
     Computation.pairwise: 1,
+    Computation.prefix: 2,
     Computation.siblings: 1,
     Computation.window: 2,
     Computation.scan: 0.7,

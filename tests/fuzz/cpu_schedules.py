@@ -3,7 +3,9 @@
 from tilewright import te
 from tilewright.ir.expr import TRUE, ZERO, Const, TensorLoad
 from tilewright.ir.traverse import memory_nodes
+from tilewright.schedule.carrying import sole_readers
 from tilewright.schedule.packing import accesses
+from tilewright.schedule.prefixes import as_prefix, prefix_of
 from tilewright.schedule.rewriting import full_extents
 from tilewright.schedule.skewing import skew_slope
 
@@ -32,7 +34,44 @@ class CpuScheduler(Scheduler):
         super().__init__(script, arguments)
         self.companions, self.partners, self.epilogues, self.tiles = set(), {}, {}, {}
 
+    def rewrite_domains(self):
+        for stage in list(self.s.stages) if self.is_cpu else ():
+            if stage in self.s.stages and as_prefix(stage.op) is not None and self.chance(0.8):
+                self.carry(stage)
+        super().rewrite_domains()
+
+    def carry(self, stage):
+        readers = [f", reader={self.tensor(x)}" for x in sole_readers(stage)[:2]]
+        option = self.pick(["", "", *readers, *readers, f", block={self.pick([2, 3, 8])}"])
+        self.try_step(f"s.carry({self.tensor(stage)}{option})")
+        for place, each in enumerate(self.s.stages):
+            for output in (x for x in each.origin_op.outputs if self.name(x) is None):
+                self.script.assign("C", f"s.stages[{place}].origin_op.output({output.value_index})")
+
+    def shape_prefix(self, stage):
+        """Its own axis may have lanes and blocks, and the others may lie on either side of it."""
+        along, others = prefix_of(stage.op.definition).axis.axis, []
+        for axis in (x for x in stage.op.axis if x is not along):
+            is_split = self.chance(0.3)
+            others += self.apply(stage, "split", axis, 3, results=2) if is_split else [axis]
+        own = [along]
+        for _ in range(self.pick([0, 0, 1, 2])):
+            own[:1] = self.apply(stage, "split", own[0], self.pick([2, 3, 20]), results=2)
+        others, depth = self.script.shuffled(others), self.pick([len(others), 0, len(others) // 2])
+        self.apply(stage, "reorder", *others[:depth], *own, *others[depth:])
+        self.carried[stage] = depth
+        if self.chance(0.7):
+            self.apply(stage, "vectorize", [*own, *others[depth:]][-1])
+        if loops := [*others[:depth], *own[:-1]]:
+            self.apply(stage, "parallel", self.pick(loops))
+        if stage in self.epilogues:
+            at, last = self.axis(stage, own[-1]), self.tensor(self.epilogues[stage])
+            self.step(f"s.cache_write({self.tensor(stage)}, 'local', at={at}, epilogue={last})")
+        self.companions.add(stage)
+
     def shape(self, stage):
+        if stage.loops.carries:
+            return self.shape_prefix(stage)
         is_fresh = len(stage.op.reduce_axis) == 1 and not stage.relations
         is_product = stage.origin_op in self.script.products and stage.op.name == stage.name
         if not (is_product and is_fresh and self.chance(0.7)):
@@ -73,6 +112,8 @@ class CpuScheduler(Scheduler):
                 self.companions.add(reader)
 
     def annotate(self, stage):
+        if stage.loops.carries:
+            return
         is_shared = stage.is_output or len(self.readers(stage)) > 1
         if is_shared and stage not in self.places and self.is_cpu and self.chance(0.5):
             self.attach_whole(stage)
@@ -212,7 +253,10 @@ class CpuScheduler(Scheduler):
         # An epilogue has no loops of its own, so the reduction takes its place at the root.
         self.finished.add(producer)
         self.epilogues[producer] = stage
-        self.shape_loops(producer, self.pick([1, 2, 3]), shifts=False)
+        if producer.loops.carries:
+            self.shape_prefix(producer)
+        else:
+            self.shape_loops(producer, self.pick([1, 2, 3]), shifts=False)
         self.companions.update((stage, producer))
         self.annotate(producer)
 

@@ -1,8 +1,16 @@
-"""The reducers, externs and intrinsics of drawn programs. Reducers commute, ties included."""
+"""The reducers, externs and intrinsics of drawn programs. Reducers but `affine` commute."""
 
 from tilewright import te, tir
 
-__all__ = ["argmax", "product_intrinsic", "reverse_rows", "running_max", "sum_and_max", "xor"]
+__all__ = [
+    "affine",
+    "argmax",
+    "product_intrinsic",
+    "reverse_rows",
+    "running_max",
+    "sum_and_max",
+    "xor",
+]
 
 
 def _larger(x, y):
@@ -69,3 +77,11 @@ def product_intrinsic(rows, columns, depth, dtype):
         for x in (a, b, c)
     }
     return te.decl_tensor_intrin(c.op, statements, binds=binds)
+
+
+# Associative, but not commutative: the composition of the maps x * a + b.
+affine = te.comm_reducer(
+    lambda f, g: (f[0] * g[0], f[1] * g[0] + g[1]),
+    lambda a, b: (te.const(1, a), te.const(0, b)),
+    "affine",
+)

@@ -54,6 +54,7 @@ class Scheduler:
         self.places = {}  # stage -> (parent, how many of its loops are outside)
         self.inlined, self.finished = set(), set()
         self.tensorized = {}  # stage -> how many of its loops are outside the intrinsic
+        self.carried = {}  # the same for the axis of a prefix
         self.shifted = set()  # loops whose iterations overlap
         scans = [stage.op for stage in self.s.stages if isinstance(stage.op, te.ScanOp)]
         self.cells = set()  # the stages that run in a scan's step
@@ -115,7 +116,8 @@ class Scheduler:
         parent, depth = self.places.get(stage, (None, 0))
         outer = [] if parent is None else self.around(parent, False)
         outer += [(parent, n + 1) for n in range(depth)]
-        depth = self.tensorized.get(stage, len(stage.leaf_iter_vars)) if own else 0
+        whole = self.carried.get(stage, len(stage.leaf_iter_vars))
+        depth = self.tensorized.get(stage, whole) if own else 0
         return outer + [(stage, n + 1) for n in range(depth)]
 
     def is_read_as_memory(self, stage):
@@ -143,7 +145,7 @@ class Scheduler:
 
     def rewrite_domains(self):
         folds = [x for x in self.s.stages if x.op.reduce_axis or isinstance(x.op, te.ScatterOp)]
-        for stage in filter(is_compute, folds):
+        for stage in (x for x in folds if is_compute(x) and not x.loops.carries):
             if self.chance(0.4):
                 self.try_step(f"s.rectangularize({self.tensor(stage)}, bands={self.chance(0.5)})")
             for producer in filter(is_compute, [self.s[x] for x in stage.op.input_tensors]):
@@ -156,6 +158,8 @@ class Scheduler:
                 first, second = next(symmetric_axes(stage.op.definition))
                 self.try_step(f"s.mirror({self.tensor(stage)}, {first}, {second})", 1, "H")
         for pair in pairwise(folds):
+            if any(stage.loops.carries for stage in pair):
+                continue
             if pair[0].op is not pair[0].origin_op and not pair[0].op.reduce_axis:
                 continue  # it has just been merged
             count = sum(stage.op.num_outputs for stage in pair)
@@ -172,7 +176,12 @@ class Scheduler:
             outputs = ", ".join(map(self.name, stage.origin_op.outputs))
             call = f"s.cache_write({outputs if count == 1 else f'[{outputs}]'}, 'local')"
             self.step(call, count, "W")
-        elif not is_compute(stage):
+        elif isinstance(stage.op, te.ScatterOp) and self.option("private_copies", 0.4):
+            self.shape_loops(stage, self.pick([0, 1, 2]), shifts=False)
+            if colliding := list(filter(reduces, stage.leaf_iter_vars)):
+                axis, place = self.axis(stage, self.pick(colliding)), self.pick([0, 1, -1])
+                self.try_step(f"s.rfactor({name}, {axis}, {place})", count, "F")
+        elif not is_compute(stage) or stage.loops.carries:
             return
         elif (
             stage.op.reduce_axis
@@ -265,6 +274,8 @@ class Scheduler:
         tensor = stage.origin_op.output(0)
         is_static = all(hasattr(extent, "value") for extent in tensor.shape)
         stored_plainly = self.is_read_as_memory(stage) or stage in self.tensorized
+        if stage.loops.carries:
+            return
         if tensor.ndim not in LAYOUTS or (stage in self.arguments and not is_static):
             return
         if self.allowed(not stored_plainly and stage.op not in self.states):

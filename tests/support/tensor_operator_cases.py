@@ -149,6 +149,27 @@ REDUCTIONS = [
         NUMBERS,
     ),
     Case(
+        "cummax",
+        lambda x: topi.cummax(x, -1),
+        lambda x: np.maximum.accumulate(x, -1),
+        cube,
+        ("float32", "int32"),
+    ),
+    Case(
+        "cummin",
+        lambda x: topi.cummin(x, 0),
+        np.minimum.accumulate,
+        cube,
+        ("float32", "uint8"),
+    ),
+    Case(
+        "logcumsumexp",
+        lambda x: topi.logcumsumexp(x, 1),
+        like_first(lambda x: np.logaddexp.accumulate(x.astype("float64"), 1)),
+        lambda g: [g.small(g.a, g.b, g.c) + 9],
+        ("float32",),
+    ),
+    Case(
         "scanop",
         lambda x: topi.scanop(x, te.max, 0, "running_max", -1),
         lambda x: np.maximum.accumulate(x, -1),

@@ -116,9 +116,20 @@ def scan(graph, x):
     if graph.chance(0.3):
         text = f"topi.sort({{0}}, {n})"
         return graph.add(text, [x], lambda a: np.sort(ordered(a), n), either_zero=True)
-    x, text = graph.summable(x, x.shape[n]), f"topi.cumsum({{0}}, {n})"
-    bound = x.bound * x.shape[n]
-    return graph.add(text, [x], lambda a: np.cumsum(wide(a), n), bound, either_zero=True)
+    back = (n,) if graph.chance(0.3) else ()
+    if graph.chance(0.2):
+        name, accumulate, bound = "cummax", np.maximum.accumulate, x.bound
+    else:
+        x, name, accumulate = graph.summable(x, x.shape[n]), "cumsum", np.cumsum
+        bound = x.bound * x.shape[n]
+
+    def reference(a):
+        return np.flip(accumulate(np.flip(wide(a), back), n), back)
+
+    text = f"topi.{name}({{0}}, {n})"
+    if back:
+        text = f"topi.flip(topi.{name}(topi.flip({{0}}, {n}), {n}), {n})"
+    return graph.add(text, [x], reference, bound, either_zero=True)
 
 
 def recurrence(graph, x):
