@@ -109,7 +109,8 @@ def check_outside(
             )
     listed = set(given) if loops else set()
     for loop in (each for each in dict.fromkeys(loops.values()) if isinstance(each, IterateOp)):
-        for own in (loop.counter, *loop.state_placeholder):
+        owned: list[Var | Tensor] = [loop.counter, *loop.state_placeholder]
+        for own in owned:
             if own in listed:
                 reason = f"{own.name!r} is an argument, but exists only in the steps of iterate"
                 raise ExpressionError(f"{reason} {loop.name!r}", remedy, loop.location)
