@@ -43,7 +43,7 @@ class Context:
     # Stages that a rewrite has given their loops, and those that it needs kept in memory.
     scheduled: set[Stage] = field(default_factory=set)
     stored: set[Stage] = field(default_factory=set)
-    # Those in the step of a loop that runs in blocks, which must keep their axes.
+    # Those in the step of a loop that runs in blocks or as a wavefront, which must keep their axes.
     in_blocks: set[Stage] = field(default_factory=set)
     # Stages that a rewrite has left without readers. They run only if they are arguments.
     unread: set[Stage] = field(default_factory=set)

@@ -31,6 +31,7 @@ from .stages.placement import place_nodes
 from .stages.steps import Step, assign_slots
 from .stages.storage import Storage
 from .stages.whole_copies import add_whole_copies
+from .wavefronts.nodes import join_wavefronts
 
 # Gives statements to run before some nodes.
 Probes = Callable[[Graph], Mapping[Node, Statement]]
@@ -83,6 +84,7 @@ class StageLowering:
         wanted = {copies.get(tensor, tensor) for tensor in wanted}
         fuse_epilogues(graph, wanted)
         connect(graph, wanted)
+        join_wavefronts(graph, wanted)
         place_nodes(graph, wanted)
         if self.is_for_gpu and not is_in_block:
             from .gpu.launches import prepare_launches
@@ -109,7 +111,8 @@ class StageLowering:
         updates = {place: copies.get(op.update[place], op.update[place]) for place in places}
         states = [op.state_placeholder[place] for place in places]
         kept = list(updates.values())
-        graph.overwrites = find_overwrites(graph, set(kept), (), states, kept)
+        if stage.loops.wavefront is None:  # a table is made of the step as it was written
+            graph.overwrites = find_overwrites(graph, set(kept), (), states, kept)
         slots = assign_slots(op, graph, updates, not is_in_block, not self.is_for_gpu)
         first = {place: starts[place] for place in places}
         return Step(op, graph, first, updates, slots, blocks, step_requirements(origin))

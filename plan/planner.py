@@ -19,6 +19,7 @@ from ..graph.partial_updates import isolate_partial_updates, merge_large_scatter
 from ..graph.prefixes import carry_prefixes
 from ..graph.sizes import Sizes
 from ..graph.views import View
+from ..graph.wavefronts import likely_in_wavefronts, use_wavefronts
 from ..graph.winograd import use_winograd
 from ..ir.strides import StridePattern
 from ..ir.tensor import Tensor
@@ -86,7 +87,8 @@ def plan_computation(
     context = Context(schedule, target, threads, choices, sizes=Sizes(strided))
     assume_counters(context)
     merge_large_scatters(context)
-    in_blocks = likely_in_blocks(context)
+    context.in_blocks |= likely_in_wavefronts(context)
+    in_blocks = likely_in_blocks(context) | context.in_blocks
     isolate_partial_updates(context, in_blocks)
     tile_time(context, in_blocks)
     assume_counters(context)
@@ -111,6 +113,7 @@ def _plan(context: Context, strategy: Strategy[Point], recorded: KernelChoices) 
         return cut_into_kernels(context, _nodes(context, strategy, views), strategy.cycles)
 
     strategy.inline()
+    use_wavefronts(context)
     views = views_of(context)
     if [view for view in views.values() if strategy.factor(view)]:
         views = views_of(context)

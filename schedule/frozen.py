@@ -50,6 +50,16 @@ class Bands:
 
 
 @dataclass(frozen=True, eq=False)
+class Wavefront:
+    """A recurrence runs so many `rows` at a time, one in each lane."""
+
+    rows: int
+    is_parallel: bool
+    is_hint: bool  # whether it is skipped where it is not legal, or refused
+    location: Location | None
+
+
+@dataclass(frozen=True, eq=False)
 class Blocks:
     """A loop runs all its steps on one block of its state, of these sizes, before the next."""
 
@@ -73,6 +83,7 @@ class LoopPlan:
     bands: Bands | None = None
     blocks: Blocks | None = None
     carries: bool = False  # whether each element of a prefix starts from its neighbour
+    wavefront: Wavefront | None = None
     keeps_threads: bool = False  # whether a scan's steps should share one launch
     tensorization: Tensorization | None = None
     fragments: Fragments | None = None

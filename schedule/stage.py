@@ -12,6 +12,7 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any, get_args
 
+from ..ir.dtype import MAXIMUM_LANES
 from ..ir.errors import user_location
 from ..ir.expr import Const, Expr, IntConst, index_constant
 from ..ir.indexing import to_index
@@ -21,7 +22,7 @@ from ..ir.statement import LoopKind
 from ..ir.tensor import IterVar, Tensor, spatial_axis
 from ..runtime.paths import user_path
 from .binding import bind, keep_threads
-from .frozen import Bands, Blocks, Site
+from .frozen import Bands, Blocks, Site, Wavefront
 from .layout import IndexMap, LayoutError, as_index_map, parse_layout
 from .packing import pack
 from .relations import Relation, Tail, fuse_axes, split_axis, unit_loop, with_relation
@@ -173,6 +174,22 @@ class Stage(StageState):
             self.refuse("skew", "it is not a scan", "apply it to the stage of a scan's result")
         sizes = self._count(steps, "skew", "steps", 1), self._count(rows, "skew", "rows", 1)
         self.loops = replace(self.loops, bands=Bands(*sizes, user_location()))
+
+    @recorded
+    def wavefront(self, rows: Any, *, parallel: bool = False, hint: bool = False) -> None:
+        """Run a recurrence over rows and columns `rows` rows at a time, with one in each lane.
+
+        Each lane runs as far behind the one above it as its reads require. This takes the place
+        of the loops of all the stages in the step. With `parallel`, threads share the tables or the
+        rows that are independent. With `hint`, it has no effect where it is not legal.
+        """
+        action = "run as a wavefront"
+        if not isinstance(self.op, ScanOp | IterateOp):
+            self.refuse(action, "it is no loop", "apply it to a result of te.scan or te.iterate")
+        if (count := self._count(rows, action, "rows", 1)) > MAXIMUM_LANES:
+            self.refuse(action, f"rows is {count}", f"give at most {MAXIMUM_LANES}")
+        request = Wavefront(count, bool(parallel), bool(hint), user_location())
+        self.loops = replace(self.loops, wavefront=request)
 
     @recorded
     def block(self, sizes: Sequence[int | None], *, parallel: bool = False) -> None:

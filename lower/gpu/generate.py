@@ -36,6 +36,8 @@ from ..stages.spans import Span, fit_span
 from ..stages.statements import direct_outline, fill_padding
 from ..stages.storage import Element, Storage
 from ..stages.tiles import tiled_outline
+from ..wavefronts.diagonals import diagonals
+from ..wavefronts.nodes import WavefrontOp
 from .all_reduce import all_reduce
 from .double_buffer import double_buffer
 from .externs import extern_kernels
@@ -273,6 +275,9 @@ class KernelGenerator(Generator):
     def _iteration(self, node: Node, needed: Collection[int]) -> Iteration:
         is_on_host = node.stage.loops.blocks is None
         return (Iteration if is_on_host else ThreadIteration)(self, node, needed)
+
+    def _wavefront(self, op: WavefrontOp, origin: Origin) -> Statement:
+        return diagonals(op.table, self.storages, origin, lambda nest: spread(nest, origin))
 
     def elementwise(self, nest: Statement, origin: Origin, may_use_threads: bool) -> Statement:
         return spread(nest, origin)

@@ -9,13 +9,16 @@ from dataclasses import replace
 from ...ir.arith.analyzer import Analyzer
 from ...ir.arith.interval import Interval, union
 from ...ir.buffer import Buffer
-from ...ir.expr import TRUE, Expr, Var
+from ...ir.expr import TRUE, Expr, Var, index_constant
 from ...ir.operation import ComputeOp, ScanOp, ScatterOp
-from ...ir.statement import MAXIMUM_DEPTH, NOTHING, Origin, Statement
+from ...ir.statement import MAXIMUM_DEPTH, NOTHING, Origin, Statement, block
 from ...ir.target import Target
 from ...ir.tensor import Tensor
 from ...ir.traverse import substitute
 from ..footprints import footprint
+from ..wavefronts.nodes import WavefrontOp
+from ..wavefronts.rests import rest_loops
+from ..wavefronts.strips import Strips
 from .carries import carried_outline
 from .conditions import holds_inside, is_conditional
 from .coverage import check_disjoint
@@ -58,6 +61,14 @@ def _domain_spans(node: Node, box: Sequence[Span]) -> Sequence[Span]:
     }
     first = definition.domain[: max(cut, default=-1) + 1]
     return [cut.get(place) or whole_span(each.extent) for place, each in enumerate(first)]
+
+
+def _in_ring(spans: list[Span], node: Node, tensor: Tensor) -> list[Span]:
+    """The storage of a wavefront's result, of which only the last rows may be read."""
+    if isinstance(op := node.stage.op, WavefrontOp) and tensor in op.table.rings:
+        place, count = op.table.rings[tensor]
+        spans[place] = replace(spans[place], size=index_constant(count), folded=True)
+    return spans
 
 
 class Generator:
@@ -290,7 +301,7 @@ class Generator:
                 if node in self.scans:
                     own = self.scans[node].stored(tensor, self.target)
                 elif node.is_stored_whole or not isinstance(node.stage.op, ComputeOp | ScatterOp):
-                    own = spans_of(tensor, self.boxes)
+                    own = _in_ring(spans_of(tensor, self.boxes), node, tensor)
                 where = (None, 0) if node.is_stored_whole else home
                 self.storages[tensor] = scratch(tensor.name, tensor, own, where)
             self.storages.setdefault(overwrites.first(tensor), self.storages[tensor])
@@ -325,7 +336,7 @@ class Generator:
             if node in self.probes:
                 here.append(self.probes[node])
             if node.definition is None:
-                here.append(self._loop(node) if node.step else self._extern(node, check_bounds))
+                here.append(self._opaque(node, check_bounds))
                 continue
             outline = outlines[node] = self._outline(node)
             for depth, level in enumerate(outline.levels):
@@ -343,6 +354,17 @@ class Generator:
                 here.append(only_if(self._needed(host), self._fold(host, outlines)))
         statements = (x for root in self.graph.overwrites.order or roots for x in roots[root])
         return scope(self.buffers[None, 0], statements, NOTHING)
+
+    def _opaque(self, node: Node, check_bounds: bool) -> Statement:
+        if not isinstance(op := node.stage.op, WavefrontOp):
+            return self._loop(node) if node.step else self._extern(node, check_bounds)
+        origin = Origin(node.name, op.request.location)
+        rests = (rest_loops(each, self.storages, origin) for each in op.table.rests)
+        copies = (self.elementwise(each, origin, False) for each in rests)
+        return block([op.checks, *copies, self._wavefront(op, origin)])
+
+    def _wavefront(self, op: WavefrontOp, origin: Origin) -> Statement:
+        return Strips(op.table, op.request, self.storages, self.target, origin).statement()
 
     def _loop(self, node: Node) -> Statement:
         bases = self.graph.overwrites.bases

@@ -59,6 +59,7 @@ class Scheduler:
         scans = [stage.op for stage in self.s.stages if isinstance(stage.op, te.ScanOp)]
         self.cells = set()  # the stages that run in a scan's step
         self.scans_around = {}
+        self.replaced = set()  # the stages that run in a wavefront
         self.states = {state.op for scan in scans for state in scan.state_placeholder}
         self.scan_parts = {self.s[x] for scan in scans for x in scan.input_tensors}
 
@@ -298,6 +299,7 @@ class Scheduler:
         sites = [x for x in self.around(readers[0]) if all(x in self.around(y) for y in readers)]
         if stage in self.cells:
             sites = [x for x in sites if self.allowed(x[0] in self.cells)]
+        sites = [x for x in sites if x[0] not in self.replaced]
         return [site for site in sites if self.allowed(not self.is_read_early(stage, *site))]
 
     def is_read_early(self, stage, parent, depth):
@@ -380,9 +382,19 @@ class Scheduler:
             outer = [site for x in self.readers(stage) for site in self.around(x, own=False)]
             steps = [site for site in outer if site[0].op in self.scans_around[stage]]
             self.places.update((stage, site) for site in steps[-1:])
-        if isinstance(stage.op, te.ScanOp):
+        if isinstance(stage.op, te.ScanOp) and stage not in self.cells and self.chance(0.4):
+            self.wavefront(stage)
+            Scheduler.place_scan(self, stage)
+        elif isinstance(stage.op, te.ScanOp):
             self.place_scan(stage)
         self.annotate(stage)
+
+    def wavefront(self, stage):
+        rows, options = self.pick([1, 2, 3, 4, 8, 16, 32]), f"parallel={self.chance(0.5)}"
+        self.apply(stage, "wavefront", rows, options, f"hint={not self.reckless}")
+        # Nothing may be attached to the loops that it replaces.
+        if isinstance(stage.op, te.ScanOp) and self.chance(0.8):
+            self.replaced.update(self.s[op] for op in (*stage.op.parts, stage.origin_op))
 
     def place_scan(self, stage):
         """Note where its inits and its updates run."""

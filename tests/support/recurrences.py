@@ -5,7 +5,7 @@ A case takes extents, which may be symbolic, and gives its inputs, its result an
 
 import numpy as np
 
-from tilewright import te
+from tilewright import te, topi
 
 
 def _table(shape, dtype, name):
@@ -198,3 +198,107 @@ def arrays_for(inputs, sizes=()):
         ).astype(x.dtype)
         for x in inputs
     ]
+
+
+def edit_distance_by_rows(n, m):
+    """A loop over the rows. Its result is the last."""
+    A, B = te.placeholder((n,), "uint8", "A"), te.placeholder((m,), "uint8", "B")
+
+    def step(i, above):
+        R = te.placeholder((m + 1,), "int32", "R")
+
+        def cell(j):
+            kept = above[j - 1] + (A[i] != B[j - 1]).astype("int32")
+            return te.min(te.min(above[j], R[j - 1]) + 1, kept)
+
+        return te.scan(te.compute((1,), lambda _: above[0] + 1), te.compute(R.shape, cell), R)
+
+    result = te.iterate(step, te.compute((m + 1,), lambda j: j), n)
+    return [A, B], result, lambda a, b: edit_distance(1, 1)[2](a, b)[-1]
+
+
+def alignment_by_rows(n, m):
+    """The best score of `local_alignment`, carried through a loop with the last rows."""
+    inputs, _, reference = local_alignment(n, m)
+    A, B, W = inputs
+
+    def step(i, state):
+        H, E, best = state
+        R, F = (te.placeholder((m + 1,), "int32", name) for name in "RF")
+        down = te.compute(H.shape, lambda j: te.max(H[j] - 3, E[j] - 1), "down")
+
+        def cell(j):
+            across = te.max(R[j - 1] - 3, F[j - 1] - 1)
+            matched = H[j - 1] + W[A[i], B[j - 1]]
+            return te.max(te.max(matched, 0), te.max(down[j], across)), across
+
+        row, _ = te.scan(borders(1), te.compute(H.shape, cell, "cell"), [R, F])
+        return row, down, te.compute((), lambda: te.max(best(), topi.max(row)()), "best")
+
+    def borders(count):
+        return te.compute((count,), lambda _: (te.const(0, "int32"), te.const(-99, "int32")))
+
+    return inputs, te.iterate(step, (*borders(m + 1), 0), n)[2], lambda *x: reference(*x).max()
+
+
+def relaxation_by_rows(n, m, reverse=False, scatters=False):
+    """`relaxation` as a loop whose state is the grid, of which each step replaces a row."""
+    (U,), _, reference = relaxation(n, m, reverse)
+    by = 1 if reverse else -1
+
+    def step(t, V):
+        i, R = n - 2 - t if reverse else t + 1, te.placeholder((m,), "float64", "R")
+
+        def cell(j):
+            near = V[i + by, j] + R[j + by] + V[i - by, j] + V[i, j - by] + V[i + by, j - by]
+            return te.if_then_else(te.all(j > 0, j < m - 1), near * 0.2, V[i, j])
+
+        left = te.compute((1,), lambda _: V[i, m - 1 if reverse else 0])
+        row = te.scan(left, te.compute((m,), cell, "cell"), R, reverse=reverse)
+        if scatters:
+            return te.scatter(V.shape, (m - 2,), lambda j: (i, j + 1), lambda j: row[j + 1], init=V)
+        return te.compute(V.shape, lambda y, x: te.if_then_else(y == i, row[x], V[y, x]))
+
+    return [U], te.iterate(step, U, n - 2), reference
+
+
+def time_warping(n, m):
+    """The table has no border, so the first row and column guard their reads."""
+    A, B = te.placeholder((n,), "float32", "A"), te.placeholder((m,), "float32", "B")
+    D, R = _table((n, m), "float32", "D")
+    cost = te.compute((n, m), lambda i, j: te.abs(A[i] - B[j]), "cost")
+
+    def cell(i, j):
+        corner = te.if_then_else(j > 0, D[i - 1, j - 1], 1e30)
+        return te.min(corner, D[i - 1, j])
+
+    above, T = te.compute((n, m), cell, "above"), te.placeholder((1, m), "float32", "T")
+    left = te.compute((n, 1), lambda i, j: cost[i, j] + above[i, j], "left")
+    step = te.compute((n, m), lambda i, j: cost[i, j] + te.min(above[i, j], R[i, j - 1]), "step")
+    top = te.scan(
+        te.compute((1, 1), lambda i, j: cost[0, 0]),
+        te.compute((1, m), lambda i, j: T[i, j - 1] + cost[0, j]),
+        T,
+        axis=1,
+    )
+    top = te.compute((1, m), lambda i, j: top[i, j], "top")
+    table = te.scan(top, te.scan(left, step, R, axis=1), D)
+
+    def reference(a, b):
+        d = np.full((len(a) + 1, len(b) + 1), 1e30, "float32")
+        d[0, 0] = 0
+        for i, j in np.ndindex(len(a), len(b)):
+            d[i + 1, j + 1] = abs(a[i] - b[j]) + min(d[i, j], d[i, j + 1], d[i + 1, j])
+        return d[1:, 1:]
+
+    return [A, B], table, reference
+
+
+def summed_areas(n, m):
+    """One scan feeds the next."""
+    P, (S, R) = te.placeholder((n, m), "uint8", "P"), _table((n, m), "int32", "S")
+    left = te.compute((n, 1), lambda y, x: P[y, x].astype("int32"))
+    rows = te.scan(left, te.compute((n, m), lambda y, x: R[y, x - 1] + P[y, x]), R, axis=1)
+    top = te.compute((1, m), lambda y, x: rows[y, x])
+    table = te.scan(top, te.compute((n, m), lambda y, x: S[y - 1, x] + rows[y, x]), S)
+    return [P], table, lambda p: p.cumsum(0).cumsum(1).astype("int32")

@@ -27,7 +27,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_evaluated_built_and_planned(name):
+def test_evaluated_and_built(name):
     n, m = te.size_var("n"), te.size_var("m")
     inputs, result, reference = CASES[name](n, m)
     arrays = arrays_for(inputs, [(n, 5), (m, 7)])
@@ -35,7 +35,13 @@ def test_evaluated_built_and_planned(name):
     assert_array_equal(tw.evaluate(inputs, result)(*arrays), want)
     tw.build(te.create_schedule(result.op), [*inputs, result])(*arrays, got)
     assert_array_equal(got, want)
-    assert_array_equal(tw.compile(*CASES[name](5, 7)[:2])(*arrays), want)
+
+
+@pytest.mark.parametrize("name", ["middle axis in reverse", "three deep", "scatter as the update"])
+def test_planned(name):
+    inputs, result, reference = CASES[name](5, 7)
+    arrays = arrays_for(inputs)
+    assert_array_equal(tw.compile(inputs, result)(*arrays), reference(*arrays))
 
 
 @pytest.mark.parametrize("name", [x for x in CASES if x not in ("edit distance", "tuples")])

@@ -7,6 +7,7 @@ from ..computations import KINDS, named, texts
 from ..script import Script
 from ..tensors import DTYPES, Axis, Extent, Tensor, listed, shape_text
 from .changes import LARGEST, Changes
+from .sweeps import Sweep
 
 HEADER = """\
 from fuzz.iterations.checks import check, named_tensor, planned
@@ -16,6 +17,7 @@ COUNTS = {0: 0.5, 1: 1, 2: 2, 3: 4, 4: 3, 5: 3, 7: 1}
 # With no count, a state that counts ends the loop after at most so many steps.
 MOST_STEPS = 4
 MOST_LOOPS = 3
+SWEEPS = 0.08
 
 
 def value_of(extent):
@@ -214,6 +216,8 @@ def draw_loops(script):
         for _ in range(script.pick([1, 2, 3])):
             state = loops.changed(state, {Changes.scattered: 3, Changes.selected: 1})
         outputs = [state]
+    elif script.chance(SWEEPS):
+        outputs = Sweep(loops).draw()
     else:
         state = loops.loop(state)
         outputs = [x for x in loops.all if x.name[0] == "L" and script.chance(0.5)]

@@ -51,7 +51,9 @@ class LoopChoices:
             if isinstance(stage.op, te.ScatterOp) and chance(0.3):
                 self.try_step(f"s.merge_changes({self.tensor(stage)})")
         for stage in filter(is_loop, list(self.s.stages)):
-            if chance(0.35):
+            if any(isinstance(x.op, te.ScanOp) for x in self.s.stages) and chance(0.7):
+                self.wavefront(stage)
+            elif chance(0.35):
                 self.try_step(f"s.tile_time({self.tensor(stage)}, {pick([1, 2, 2, 3, 4])})")
         for stage in list(self.s.stages):
             if isinstance(stage.op, te.ComputeOp | te.ScatterOp) and chance(0.6):

@@ -1,0 +1,1 @@
+"""Recurrences over two axes, run with one row in each lane."""
