@@ -25,6 +25,7 @@ from ..lower.loop_tools import replace_buffers
 from ..lower.lower_schedule import lower_schedule
 from ..lower.pipeline import tidy
 from ..lower.stride_arguments import require_strides_allowed, stride_arguments
+from ..lower.walk_rows import walk_rows
 from ..plan.planner import plan_computation
 from ..runtime.threads import get_num_threads
 
@@ -111,4 +112,4 @@ def for_views(function: Function, patterns: Patterns, target: Target, is_planned
     for view, pattern in views.items():
         if view in copied and places[view] not in updated:
             body = _through_copy(body, view, pattern, target)
-    return align_streams(stride_arguments(function.with_body(body), patterns), target)
+    return walk_rows(align_streams(stride_arguments(function.with_body(body), patterns), target))

@@ -62,7 +62,7 @@ def align_streams(function: Function, target: Target) -> Function:
         assert isinstance(statement, For)
         lanes, store = found
         flat = substitute(store.buffer.flat_index(store.indices), {statement.var: ZERO})
-        line = None if flat.reads_memory else linear_in(flat, lanes.var)
+        line = None if flat.reads_memory else linear_in(Analyzer().simplify(flat), lanes.var)
         count = index_constant(target.cache_line_bytes // store.buffer.dtype.itemsize)
         if line is None or line[1] is not ONE or (constant_extent(lanes) or 1) % int(count):
             return statement

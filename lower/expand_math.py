@@ -18,7 +18,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from ..ir.dtype import FLOAT16
-from ..ir.expr import Apply, Expr, apply, operator_of
+from ..ir.expr import Apply, Expr, apply, broadcast, operator_of
 from ..ir.statement import Function, all_expressions, map_expressions
 from ..ir.traverse import post_order, rebuild
 from .math import error_function, exact, exponential, logarithm, power, rounding, trigonometric
@@ -100,6 +100,10 @@ def _expand(node: Apply, written: Sequence[Expr], target: Target) -> Expr:
         # The product that ends an expansion may overflow or underflow on purpose.
         if operator_of(written[1]) == "mul":
             return apply("fmuladd", *term.operands, running)
+        # A product that all the lanes share must round as it would if they did not.
+        if operator_of(written[1]) == "broadcast" and operator_of(written[1].operands[0]) == "mul":
+            factors = (broadcast(each, node.dtype.lanes) for each in term.operands[0].operands)
+            return apply("fmuladd", *factors, running)
         return apply("add", running, term)
     fills_registers = node.dtype.lanes * node.dtype.itemsize % 64 == 0
     if (

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..ir.buffer import Buffer, ViewBuffer
-from ..ir.expr import Address, Call, Expr, Load, Var, index_constant
+from ..ir.expr import Address, Call, Expr, Load, Var, index_constant, operator_of
+from ..ir.semantics import COMPARISONS
 from ..ir.statement import (
     IS_SAME_ARRAY,
     NOTHING,
@@ -20,11 +21,13 @@ from ..ir.statement import (
     Prefetch,
     Statement,
     Store,
+    all_expressions,
+    called_functions,
     map_children,
     walk,
 )
 from ..ir.strides import NeedsCompact, Patterns, StridePattern
-from ..ir.traverse import memory_nodes
+from ..ir.traverse import memory_nodes, post_order
 from .loop_tools import replace_buffers
 
 
@@ -51,6 +54,26 @@ def _compact_buffers(function: Function) -> Iterator[Buffer]:
         for node in (each for each in nodes if id(each) not in compared):
             if isinstance(node, Address) or (isinstance(node, Load) and _is_flat(node)):
                 yield node.buffer
+
+
+def _may_become_product(term: Expr) -> bool:
+    sides = term.operands[1:] if operator_of(term) in ("select", "if_then_else") else ()
+    return any(operator_of(side) == "mul" or _may_become_product(side) for side in sides)
+
+
+def _tests_position(term: Expr) -> bool:
+    sides = (y for x in post_order([term]) if operator_of(x) in COMPARISONS for y in x.operands)
+    return any(x.dtype.is_integer and x.variables and not x.reads_memory for x in sides)
+
+
+def _rounds_by_borders(function: Function) -> bool:
+    """A sum of `a * b if inside else 0` is fused only where the border has been cut off, and
+    strides have a say in where that is."""
+    nodes = memory_nodes(all_expressions(function.body))
+    terms = (each.operands[1] for each in nodes if operator_of(each) == "accumulate")
+    return any(_may_become_product(x) and _tests_position(x) for x in terms) or any(
+        map(_rounds_by_borders, called_functions(function.body))
+    )
 
 
 def _view(buffer: Buffer, pattern: StridePattern) -> ViewBuffer:
@@ -104,7 +127,9 @@ def _with_views(
 
 def require_strides_allowed(function: Function, patterns: Patterns) -> None:
     """Raise NeedsCompact if some of the arrays cannot have strides."""
-    compact = set(_compact_buffers(function))
+    compact = set(
+        function.parameters if _rounds_by_borders(function) else _compact_buffers(function)
+    )
     pairs = enumerate(zip(function.parameters, patterns, strict=True))
     if refused := [place for place, (each, pattern) in pairs if pattern and each in compact]:
         raise NeedsCompact(refused)

@@ -6,7 +6,7 @@ They are either wrong, and the error says how, or are brought to the form that a
 from __future__ import annotations
 
 import operator
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,8 @@ class Converter:
         self._arrays = {
             i: p for i, p in enumerate(signature.parameters) if isinstance(p, ArrayParameter)
         }
+        self._input_pairs = [x for x in self.conflicts if not self._arrays[x[0]].written]
+        self._output_pairs = [(i, j) for i, j, _ in self.conflicts if self._arrays[i].written]
         self._dtypes = [as_dtype(parameter.dtype) for parameter in signature.parameters]
         self._types = [numpy_types(dtype) for dtype in self._dtypes]
         self.labels = [
@@ -65,67 +67,56 @@ class Converter:
             for position, parameter in enumerate(signature.parameters)
         ]
 
-    def checked(self, arguments: Sequence[Any]) -> list[Any]:
-        """The scalars as the gate takes them, and views of the arrays."""
+    def checked(self, arguments: Sequence[Any]) -> tuple[list[Any], list[int]]:
+        """The scalars as the gate takes them and views of the arrays, with the positions of those
+        that are not compact, aligned and in the machine's byte order."""
         self.check_count(arguments)
-        values = [
-            self.array(position, value)
-            if position in self._arrays
-            else self.scalar(position, value)
-            for position, value in enumerate(arguments)
-        ]
-        for i, j, _ in self.conflicts:
-            if self._arrays[i].written:
-                self.require_disjoint(i, j, values)
+        values: list[Any] = []
+        unusual = []
+        for position, value in enumerate(arguments):
+            if position not in self._arrays:
+                values.append(self.scalar(position, value))
+                continue
+            values.append(array := self.array(position, value))
+            flags = array.flags
+            if not (flags.c_contiguous and flags.aligned and array.dtype.isnative):
+                unusual.append(position)
+        for i, j in self._output_pairs:
+            self.require_disjoint(i, j, values)
         self.note_outputs(arguments)
-        return values
+        return values, unusual
 
-    def strided_bytes(self, values: Sequence[Any]) -> int:
-        return sum([values[n].nbytes for n in self._arrays if not values[n].flags.c_contiguous])
-
-    def usable_views(self, values: Sequence[Any]) -> dict[int, NumpyArray[Any]]:
+    def usable_views(
+        self, values: Sequence[Any], unusual: Sequence[int]
+    ) -> dict[int, NumpyArray[Any]]:
         """The arrays that need a copy for their strides alone, by position."""
         views = {
             position: array
-            for position, parameter in self._arrays.items()
-            if not (array := values[position]).flags.c_contiguous
-            and _is_native(array)
-            and (not parameter.written or _is_nested(array))
+            for position in unusual
+            if _is_native(array := values[position])
+            and (not self._arrays[position].written or _is_nested(array))
         }
-        for i, j, in_place in self.conflicts:
-            if (
-                i in views
-                and not self._arrays[i].written
-                and _clash(values[i], values[j], in_place)
-            ):
+        for i, j, in_place in self._input_pairs:
+            if i in views and _clash(values[i], values[j], in_place):
                 del views[i]
         return views
 
-    def convert(
-        self, checked: Sequence[Any], kept: Container[int] = ()
-    ) -> tuple[list[Any], StandIns]:
-        """Values that the kernel can take. Arrays at the `kept` positions keep their strides."""
-        values = list(checked)
-        for position in self._arrays:
-            array = values[position]
-            flags = array.flags
-            if position not in kept and not (
-                flags.c_contiguous and flags.aligned and array.dtype.isnative
-            ):
-                # Outputs are copied in too: a kernel may read them, or write only a part.
-                values[position] = array.astype(array.dtype.newbyteorder("="), order="C")
-        for i, j, in_place in self.conflicts:
-            if values[j] is not checked[j]:
-                if in_place and i not in kept and _same(checked[i], checked[j]):
+    def convert(self, checked: list[Any], copied: Sequence[int]) -> tuple[list[Any], StandIns]:
+        """Values that the kernel can take, with compact copies at these positions."""
+        values, stand_ins = checked.copy(), []
+        for position in copied:
+            array = checked[position]
+            # Outputs are copied in too: a kernel may read them, or write only a part.
+            values[position] = array.astype(array.dtype.newbyteorder("="), order="C")
+            if self._arrays[position].written:
+                stand_ins.append((array, values[position]))
+        for i, j, in_place in self._input_pairs:
+            if j in copied:
+                if in_place and i in copied and _same(checked[i], checked[j]):
                     values[i] = values[j]
-            elif (
-                values[i] is checked[i]
-                and not self._arrays[i].written
-                and _clash(values[i], values[j], in_place)
-            ):
+            elif i not in copied and _clash(values[i], values[j], in_place):
                 values[i] = values[i].copy()
-        outputs = (n for n, parameter in self._arrays.items() if parameter.written)
-        return values, [(checked[n], values[n]) for n in outputs if values[n] is not checked[n]]
+        return values, stand_ins
 
     def note_outputs(self, arguments: Sequence[Any]) -> None:
         """Tell autograd before the call, since one that fails may still have written a part."""
@@ -224,18 +215,20 @@ def _overlap(first: NumpyArray[Any], second: NumpyArray[Any]) -> bool:
 def _same(first: NumpyArray[Any], second: NumpyArray[Any]) -> bool:
     if first is second:
         return True
-    if first.shape != second.shape or first.dtype.isnative != second.dtype.isnative:
+    if not np.may_share_memory(first, second) or first.shape != second.shape:
         return False
     steps = zip(first.shape, first.strides, second.strides, strict=True)
     return (
-        np.may_share_memory(first, second)
+        first.dtype.isnative == second.dtype.isnative
         and all(n == 1 or one == other for n, one, other in steps)
         and first.ctypes.data == second.ctypes.data
     )
 
 
 def _clash(source: NumpyArray[Any], output: NumpyArray[Any], in_place: bool) -> bool:
-    return _overlap(source, output) and not (in_place and _same(source, output))
+    if not np.may_share_memory(source, output) or (in_place and _same(source, output)):
+        return False
+    return _overlap(source, output)
 
 
 def _is_native(array: NumpyArray[Any]) -> bool:

@@ -116,41 +116,47 @@ class Launcher:
 
     def timer(self, arguments: Sequence[Any]) -> tuple[Callable[[int], float], Callable[[], None]]:
         """A function that gives the seconds for a number of calls, and one to call at the end."""
-        checked = self.converter.checked(arguments)
-        chosen, kept = self._choose(checked)
-        values, stand_ins = chosen.converter.convert(checked, kept)
+        checked, unusual = self.converter.checked(arguments)
+        chosen, copied = self._choose(checked, unusual)
+        values, stand_ins = chosen.converter.convert(checked, copied)
         return functools.partial(chosen.stopwatch(), values), lambda: _copy_back(stand_ins)
 
-    def _choose(self, values: Sequence[Any]) -> tuple[Launcher, Sequence[int]]:
-        """What to run, and the positions of the arrays that it takes with their strides."""
+    def _choose(self, values: Sequence[Any], unusual: list[int]) -> tuple[Launcher, list[int]]:
+        """What to run, and the positions of the arrays that must be copied for it."""
         variants = self._variants
-        if variants is None or not (size := self.converter.strided_bytes(values)):
-            return self, ()
-        is_due, count = variants.tally.add(size), len(variants.made)
-        found = (
-            variants.find(self.converter.usable_views(values), is_due) if is_due or count else None
-        )
+        if variants is None or not unusual:
+            return self, unusual
+        count = len(variants.made)
+        is_due = variants.tally.add(sum([values[place].nbytes for place in unusual]))
+        if not (is_due or count):
+            return self, unusual
+        found = variants.find(self.converter.usable_views(values, unusual), is_due)
         if len(variants.made) > count:
             for route in list(self._routes):
                 route.target = self._chain()
         if found is None:
-            return self, ()
-        return found[1], [place for place, pattern in enumerate(found[0]) if pattern]
+            return self, unusual
+        return found[1], [place for place in unusual if found[0][place] is None]
 
     @functools.cached_property
     def _converted(self) -> Callable[..., None]:
         return self._gate(self._plan(converted=True), _declined_twice)
 
     def _call_slowly(self, *arguments: Any) -> None:
-        checked = self.converter.checked(arguments)
-        chosen, kept = self._choose(checked)
-        start = time.perf_counter()
-        values, stand_ins = chosen.converter.convert(checked, kept)
-        copied = time.perf_counter()
-        chosen._converted(*values)
-        if self._variants and copied - start < _NEGLIGIBLE * (time.perf_counter() - copied):
-            self._variants.tally.clear()
-        _copy_back(stand_ins)
+        checked, unusual = self.converter.checked(arguments)
+        if not (unusual and self._variants):
+            values, stand_ins = self.converter.convert(checked, unusual)
+            self._converted(*values)
+        else:
+            chosen, copied = self._choose(checked, unusual)
+            start = time.perf_counter()
+            values, stand_ins = chosen.converter.convert(checked, copied)
+            middle = time.perf_counter()
+            chosen._converted(*values)
+            if middle - start < _NEGLIGIBLE * (time.perf_counter() - middle):
+                self._variants.tally.withdraw()
+        if stand_ins:
+            _copy_back(stand_ins)
 
     def _gate(self, plan: Any, fallback: Callable[..., None]) -> Callable[..., None]:
         definition = _runtime_address("tilewright_gate_definition")

@@ -32,15 +32,19 @@ class Tally:
     """Counts the copying that a compile would save."""
 
     def __init__(self, stages: int = 1):
-        self._stages, self._copied = stages, 0
+        self._stages, self._copied, self._before = stages, 0, 0
 
     def add(self, size: int) -> bool:
         """Whether it is time to compile, given that a call would copy `size` bytes."""
-        self._copied += size + _BYTES_FOR_A_CALL
+        self._before, self._copied = self._copied, self._copied + size + _BYTES_FOR_A_CALL
         return self._copied >= max(_LEAST_COPIED_BYTES, self._stages * _COPIED_BYTES_FOR_A_STAGE)
 
+    def withdraw(self) -> None:
+        """Leave the latest call out."""
+        self._copied = self._before
+
     def clear(self) -> None:
-        self._copied = 0
+        self._copied = self._before = 0
 
 
 def pattern_of(

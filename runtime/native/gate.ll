@@ -292,16 +292,14 @@ define internal i1 @separate(ptr %pairs, i64 %count, ptr %spans, ptr %slots) nou
 entry:
   br label %next
 next:
-  %index = phi i64 [0, %entry], [%index.next, %compare], [%index.next, %steps]
+  %index = phi i64 [0, %entry], [%index.next, %compare], [%index.next, %one], [%index.next, %steps]
   %done = icmp sge i64 %index, %count
   br i1 %done, label %return, label %compare
 compare:
   %a.at = getelementptr [6 x i64], ptr %pairs, i64 %index, i64 0
   %b.at = getelementptr [6 x i64], ptr %pairs, i64 %index, i64 1
-  %in.place.at = getelementptr [6 x i64], ptr %pairs, i64 %index, i64 2
   %a = load i64, ptr %a.at
   %b = load i64, ptr %b.at
-  %in.place = load i64, ptr %in.place.at
   %a.begin.at = getelementptr %Span, ptr %spans, i64 %a, i32 0
   %a.end.at = getelementptr %Span, ptr %spans, i64 %a, i32 1
   %b.begin.at = getelementptr %Span, ptr %spans, i64 %b, i32 0
@@ -313,22 +311,27 @@ compare:
   %before = icmp ule i64 %a.end, %b.begin
   %after = icmp ule i64 %b.end, %a.begin
   %disjoint = or i1 %before, %after
+  %index.next = add i64 %index, 1
+  br i1 %disjoint, label %next, label %overlap
+overlap:
+  %in.place.at = getelementptr [6 x i64], ptr %pairs, i64 %index, i64 2
+  %in.place = load i64, ptr %in.place.at
   %same.begin = icmp eq i64 %a.begin, %b.begin
   %same.end = icmp eq i64 %a.end, %b.end
   %same = and i1 %same.begin, %same.end
   %allowed = icmp ne i64 %in.place, 0
   %shared = and i1 %same, %allowed
-  %index.next = add i64 %index, 1
-  br i1 %disjoint, label %next, label %overlap
-overlap:
-  br i1 %shared, label %steps, label %return
+  br i1 %shared, label %one, label %return
+one:
+  %words.at = getelementptr [6 x i64], ptr %pairs, i64 %index, i64 5
+  %words = load i64, ptr %words.at
+  %constant = icmp eq i64 %words, 0
+  br i1 %constant, label %next, label %steps
 steps:
   %a.slot.at = getelementptr [6 x i64], ptr %pairs, i64 %index, i64 3
   %b.slot.at = getelementptr [6 x i64], ptr %pairs, i64 %index, i64 4
-  %words.at = getelementptr [6 x i64], ptr %pairs, i64 %index, i64 5
   %a.slot = load i64, ptr %a.slot.at
   %b.slot = load i64, ptr %b.slot.at
-  %words = load i64, ptr %words.at
   %a.steps = getelementptr i64, ptr %slots, i64 %a.slot
   %b.steps = getelementptr i64, ptr %slots, i64 %b.slot
   %bytes = shl i64 %words, 3

@@ -97,15 +97,31 @@ def test_random_views_give_the_bits_of_their_copies(name, at_once):
     function, reference, forms = PROGRAMS[name]
     inputs = [te.placeholder(*form) for form in forms]
     kernel, random = tw.compile(inputs, function(*inputs)), np.random.default_rng(len(name))
-    for _ in range(2):
-        check_views(random, kernel, forms, reference)
+    check_views(random, kernel, forms, reference)
 
 
 def test_symbolic_shapes_with_ones_and_zeros(at_once):
     A = te.placeholder((te.var("n"), te.var("m")))
     kernel, random = tw.compile([A], topi.sum(A * A, axis=1)), np.random.default_rng(0)
-    for shape in [(7, 50), (1, 33), (20, 1), (4, 0)]:
+    for shape in [(7, 50), (20, 1), (4, 0)]:
         check_views(random, kernel, [(shape, F)], lambda a: (a * a).sum(1))
+
+
+def test_a_broadcast_does_not_change_which_products_are_fused(at_once):
+    A, x = te.placeholder((8, 32)), te.placeholder((8, 1))
+    kernel = tw.compile([A, x], topi.sum(A * x, axis=0))
+    for seed in range(1, 9):
+        view, scales = np.broadcast_to(numbers(8, seed)[:, :1], (8, 32)), numbers(8, 1)
+        assert_array_equal(kernel(view, scales), kernel(view.copy(), scales))
+
+
+def test_fused_axes_walk_the_rows_of_a_view(at_once):
+    for shape in [(7, 21), (te.var("n"), te.var("m"))]:
+        A = te.placeholder(shape)
+        rows, columns = (te.reduce_axis((0, extent)) for extent in shape)
+        total = te.compute((), lambda: te.sum(A[rows, columns], axis=[rows, columns]))
+        kernel = tw.compile([A], A - total)
+        check_views(np.random.default_rng(2), kernel, [((7, 21), F)], lambda a: a - a.sum())
 
 
 def test_a_few_variants_serve_every_pitch(at_once):

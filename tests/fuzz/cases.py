@@ -36,6 +36,7 @@ def _error_of(values, checks, target):
 def checks_for(script, seed):
     """The costly checks are taken in turns: LLVM alone takes as long as all the rest."""
     apart = ("kernels",) if seed % 5 < 2 else ()
+    apart += ("views",) if seed % 7 == 6 else ()
     if script.is_large:
         return ("native", *apart)
     extras = {1: "replay", 3: OTHER_PROCESSORS[0], 5: OTHER_PROCESSORS[1]}

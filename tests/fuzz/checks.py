@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from functools import partial
 from itertools import compress, permutations
 from unittest import mock
@@ -11,12 +12,15 @@ import numpy as np
 import tilewright as tw
 from support.fences import Fenced
 from support.gpus import some_gpu, validated
+from support.views import random_view
 from tilewright import te
 from tilewright.backends.cpu.compile import compile_functions
 from tilewright.driver.build import _arguments, _lower, final_functions
 from tilewright.ir.interpreter import interpret
 from tilewright.ir.target import as_target
 from tilewright.lower import lower_kernels
+from tilewright.runtime.module import Recompiler
+from tilewright.runtime.variants import Tally
 
 EVERY_CHECK = ("early", "final", "native", "replay")
 # Their vectors and masks differ from the host's, so their final IR is interpreted too.
@@ -93,6 +97,26 @@ class Expectation:
                     assert np.array_equal(got, want), f"wrong answer in place\n{source}, {target}"
 
 
+def _on_views(lowered, final, target, *given):
+    """Runs a variant for random strides, and brings what it wrote back to the `given` arrays."""
+
+    def variant(name, patterns):
+        return compile_functions(final_functions([lowered], target, patterns), target)
+
+    kernel, random = compile_functions([final], target), np.random.default_rng(len(str(final)))
+    kernel.allow_strides(Recompiler(variant, 1))
+    arrays = {n: x for n, x in enumerate(given) if isinstance(x, np.ndarray)}
+    views = {n: random_view(random, x.shape, x.dtype, is_output=True) for n, x in arrays.items()}
+    for place, (view, _) in views.items():
+        view[...] = arrays[place]
+    before = {place: memory.tobytes() for place, (_, memory) in views.items()}
+    with mock.patch.object(Tally, "add", lambda *_: True), warnings.catch_warnings(action="error"):
+        kernel(*(views[n][0] if n in views else x for n, x in enumerate(given)))
+    for place, (view, memory) in views.items():
+        view[...], arrays[place][...] = arrays[place], view.copy()
+        assert memory.tobytes() == before[place], "the kernel wrote between the elements of a view"
+
+
 def _lowered_apart(schedule, arguments, target):
     given = _arguments(schedule, arguments, None)
     try:
@@ -165,6 +189,8 @@ def check(schedule, arguments, data, layouts, checks=EVERY_CHECK, target="llvm")
         kernel = compile_functions([final], target)
         expectation.check(kernel, early.parameters, "native code")
         expectation.check_in_place(kernel)
+    if "views" in checks:
+        expectation.check(partial(_on_views, lowered, final, target), early.parameters, "views")
     for other in (each for each in OTHER_PROCESSORS if each in checks):
         (final,) = final_functions([lowered], as_target(other))
         expectation.check(partial(interpret, final), early.parameters, f"the final IR for {other}")
