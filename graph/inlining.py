@@ -28,6 +28,7 @@ _COST_OF_A_SECOND_PASS = 12
 _MOST_SHARED = 16
 _MOST_CHANNELS = 4
 _LARGEST_WINDOW = 64
+_LARGEST_MASKED_WINDOW = 9
 _LONG_ROW_BYTES = 1024
 # Instructions that a gathered vector is worth.
 _GATHER = 20
@@ -168,8 +169,8 @@ def _is_gather(definition: Definition, load: TensorLoad) -> bool:
     return any(each.var in x.variables for each in definition.elements[-1:] for x in inner)
 
 
-def _is_wide_border(context: Context, definition: Definition, evaluations: float) -> bool:
-    """Whether it only pads long rows for a window. Its interior is then the plain read."""
+def _is_cheap_border(context: Context, definition: Definition, evaluations: float) -> bool:
+    """Whether it only pads rows for a window, and they are long or their ends cost little."""
     if context.target.is_gpu or not definition.elements or not 1 < evaluations <= _LARGEST_WINDOW:
         return False
     value = definition.values[0]
@@ -178,7 +179,10 @@ def _is_wide_border(context: Context, definition: Definition, evaluations: float
     is_copy = isinstance(value, TensorLoad) and len(loads_of(definition.values)) == 1
     row = context.sizes.estimate(definition.elements[-1].extent) * value.dtype.itemsize
     is_static = isinstance(definition.elements[-1].extent, Const)
-    return is_copy and is_static and not operation_count(value.operands) and row >= _LONG_ROW_BYTES
+    # Vectors of 64 bytes come with mask registers, under which a load costs hardly more.
+    is_masked = value is not definition.values[0] and context.target.vector_bytes >= 64
+    is_cheap = row >= _LONG_ROW_BYTES or (is_masked and evaluations <= _LARGEST_MASKED_WINDOW)
+    return is_copy and is_static and is_cheap and not operation_count(value.operands)
 
 
 def _is_short(extent: Expr) -> bool:
@@ -198,7 +202,7 @@ def _pays(
         return cost * (evaluations - 1) <= _COST_OF_STORING or not definition.values[0].variables
     if precomputed:
         return cost == 0
-    if _is_wide_border(context, definition, evaluations):
+    if _is_cheap_border(context, definition, evaluations):
         return context.flag(stage, "inline", True)
     extra = cost * (evaluations - 1) + _gathering(definition, uses) * evaluations
     if budget / 4 < extra < budget * 16:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -164,6 +165,8 @@ class _Loops:
             is_far = body.write.tensor_bytes > self.job.machine.memories[1].capacity / 2
             if nest.prefetches and is_far and lanes and frame.write.strides[nest.vector or 0] == 1:
                 stage.prefetch(self.node.view.tensor, at, 0)
+        if nest.prefetches and not (nest.packed or self.job.is_root):
+            self._prefetch_next_box()
         if nest.streams:
             self.node.result.stage.store_non_temporal()
         if nest.blocks.is_parallel:
@@ -172,6 +175,17 @@ class _Loops:
             ]
             if tasks:
                 stage.parallel(fuse(stage, tasks).leaf)
+
+    def _prefetch_next_box(self) -> None:
+        """The inputs that the lanes sweep are fetched one box ahead, behind the arithmetic."""
+        frame, vector = self.frame, self.nest.vector
+        if vector is None or vector not in self.tiles:
+            return
+        steps = ceiling(math.prod(frame.extents), self.nest.tiles.steps[vector])
+        swept = (x for x in frame.reads if x.strides[vector] == 1 and len(x.window.indices) > 1)
+        for place in dict.fromkeys(x.window.tensor for x in swept):
+            if place not in frame.scratch:
+                self.stage.prefetch(self.node.tensors[place], self.tiles[vector].leaf, steps)
 
     def _pack(
         self,

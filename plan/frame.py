@@ -76,6 +76,10 @@ class Frame:
         """Whether the accesses walk all the axes of a dimension as one."""
         return all(self.body.joined >> axis & 1 for axis in self.dimensions[dimension][1:])
 
+    def is_unknown(self, dimension: int) -> bool:
+        """Whether its extent is a symbolic size, and so only a guess."""
+        return bool(self.masks[dimension] & self.job.whole & ~self.job.static)
+
     def depth(self) -> int:
         """The terms in each result."""
         return math.prod(self.extents[n] for n in self.reduce)

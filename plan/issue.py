@@ -36,6 +36,10 @@ _EXTRA_ROW = 0.3
 _SHARPNESS = 8
 # Beyond this many rows there are no registers left to address them.
 _ADDRESSED_ROWS = 8
+_WAITING_TAPS = 4
+# An unknown number of rows may be small. Each row of a tile beyond these is then often idle.
+_SAFE_ROWS = 6
+_IDLE_ROW = 0.025
 
 
 class Mix:
@@ -176,6 +180,10 @@ class Issue:
         unrolled = max((self.tile[n] for n in along if n in frame.spatial), default=1)
         cost = vector_cost(frame, stream, Tile(self.vector, width, count, adjacent, unrolled))
         total = runs * count * self._vectors(stream.window.itemsize)
+        is_cut = stream.strides[self.vector] == 1 and cost.shuffles
+        if is_cut and self.loops.barrier < self.innermost:
+            # The taps that are cut from shared loads are made early, and wait in registers.
+            self.registers += self._vectors(stream.window.itemsize) * min(adjacent, _WAITING_TAPS)
         mix.shuffles += total * cost.shuffles
         if stream.is_write:
             mix.stores += total * cost.accesses
@@ -257,7 +265,7 @@ class Issue:
         extent, width = frame.extents[vector], self.tile[vector]
         steps = ceiling(extent, width)
         is_bordered = bool(self.body.bordered & mask)
-        slow_steps = 0.3 * bool(mask & ~job.static & job.whole or extent % frame.lanes)
+        slow_steps = 0.3 * bool(frame.is_unknown(vector) or extent % frame.lanes)
         slow_steps += 1.5 * is_bordered + (vector in frame.reduce and not self.body.is_rectangular)
         cycles = min(slow_steps, steps) * self.inner.total / self.core.issue_width / steps
         if mask & ~job.whole and not self.body.in_scan:
@@ -284,11 +292,13 @@ class Issue:
         bound = max(busy, key=busy.__getitem__)
         # The other parts never overlap it entirely.
         overlapped = sum(x**_SHARPNESS for x in busy.values()) ** (1 / _SHARPNESS)
+        unknown = self._copies([n for n in frame.spatial if frame.is_unknown(n)])
         return {
             bound: overlapped + 0.02 * inner.loads + 0.06 * loop,
             "outer loops": _OUTER_LOOPS * max(self._busy(self.outer).values()),
             "spills": _SPILL * max(excess, 0) * self.iterations * self._copies(frame.reduce),
             "loop overhead": self._overhead(),
+            "idle rows": _IDLE_ROW * max(unknown - _SAFE_ROWS, 0) * overlapped * self.reduces,
         }
 
 

@@ -69,6 +69,10 @@ def finished(job: Job, nest: Nest) -> Nest:
         nest = nest._replace(streams=is_long and not unrolled)
     if nest.packed and frame.depth() >= 64:
         nest = nest._replace(prefetches=True)
+    # Lowering prefetches a fused kernel's next tile only if it knows the length of the rows.
+    is_unknown = nest.vector is not None and frame.is_unknown(nest.vector)
+    if is_unknown and job.body.has_math and not job.is_root:
+        nest = nest._replace(prefetches=True)
     if job.is_root and cycles_of(job, nest) > LEAST_PARALLEL_CYCLES:
         threaded = [x for x in neighbours(job, nest, use_threads) if x.blocks.is_parallel]
         best = min(threaded, key=lambda each: cycles_of(job, each), default=nest)

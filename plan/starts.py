@@ -20,6 +20,8 @@ _MOST_CHANNELS = 16
 # Independent chains of operations that keep a core's vector units busy.
 _CHAINS = 8
 _SHAPES_TRIED = 3
+# Fewer rows than this do little to repay the pack that they share.
+_MANY_ROWS = 256
 
 
 def starting_nests(job: Job) -> list[Nest]:
@@ -69,6 +71,12 @@ def _maps(frame: Frame, plain: Nest, vector: int) -> Iterator[Nest]:
     is_last = vector == frame.spatial[-1]
     for vectors in {balanced(needed, n) for n in ((1, 2, most) if is_last else (1, 2))}:
         yield from _with_channels(frame, with_lanes(frame, plain, vector, vectors))
+    if frame.depth() > LARGEST_WINDOW and frame.machine.core.shifts_vectors:
+        taps = frame.reduce[-1]
+        if any(x.strides[vector] == 1 and x.strides[taps] in (1, -1) for x in frame.reads):
+            # Neighbouring taps of a long window are cut from the same loads.
+            nest = with_lanes(frame, plain, vector, balanced(needed, min(most, 4)))
+            yield with_tile(frame, nest, taps, balanced(frame.extents[taps], 7))
     if frame.depth() > LARGEST_WINDOW and needed > most:
         # Walking down a narrow column defeats the prefetchers; take a few long rows at a time.
         nest = _outside(frame, with_lanes(frame, plain, vector, most), frame.spatial)
@@ -153,12 +161,13 @@ def _transpositions(frame: Frame, plain: Nest, vector: int) -> Iterator[Nest]:
         yield with_block(frame, nest, row, max(line // itemsize, frame.lanes))
         pitch = int(abs(stream.strides[vector] or 0)) * itemsize
         is_crowded = math.gcd(pitch, memories[0].way_bytes) >= 8 * line
-        is_far = is_crowded or stream.window.tensor_bytes > memories[2].capacity
+        is_large = stream.window.tensor_bytes > memories[2].capacity
+        is_far = is_crowded or is_large or not (frame.static[row] and frame.static[vector])
         if (operand := stream.window.operand) >= 0 and is_far and not frame.reduce:
             # Through a cached block, memory is read and written in long runs. Its rows are an odd
             # number of vectors apart, so that they fall in different sets.
             side = math.isqrt(int(memories[1].capacity) // (2 * itemsize))
-            nest = with_block(frame, lanes._replace(blocks=blocks), row, side // 2)
+            nest = with_block(frame, lanes._replace(blocks=blocks), row, side // 2 // frame.lanes * frame.lanes)
             nest = with_block(frame, nest, vector, side)
             if (step := nest.blocks.steps[vector]) != WHOLE and step // frame.lanes % 2 == 0:
                 nest = nest._replace(blocks=nest.blocks.with_step(vector, step + frame.lanes))
@@ -275,7 +284,10 @@ class _Product:
         for n in frame.reduce[1:]:
             nest = nest if frame.static[n] else with_block(frame, nest, n, frame.extents[n])
         points = inner * min(nest.blocks.steps[outermost], frame.extents[outermost])
-        widest = max(second // (2 * points * panel), 1)
+        rows = math.prod(frame.extents[n] for n in self.rows if not frame.is_unknown(n))
+        # A pack is made fastest if its source fits beside it.
+        share = 3 if nest.blocks.placed and rows < _MANY_ROWS else 2
+        widest = max(second // (share * points * panel), 1)
         if any(frame.body.operands[n].is_cold for n in nest.packed_ahead):
             widest = max(widest // 2, 1)  # the next block arrives while this one is in use
         for n in reversed(self.columns):

@@ -131,6 +131,18 @@ def _followed(flow: Flow) -> Footprint:
     return followed
 
 
+def _evictions(frame: Frame, nest: Nest, loops: Loops) -> float:
+    """A block's source passes through the second level, and pushes out a pack that is too large."""
+    _, second, third, *_ = frame.machine.memories
+    size = sum(
+        frame.body.operands[n].itemsize
+        * math.prod(loops.sizes[loops.blocks][x] for x in frame.operands[n])
+        for n in nest.blocks.placed
+    )
+    lost = min(max(2 * size / (_FULL * second.capacity) - 1, 0), 1)
+    return lost * size * loops.runs[loops.blocks] * (1 + WRITE_ALLOCATION) / third.bytes_per_cycle
+
+
 def traffic_of(frame: Frame, nest: Nest, loops: Loops) -> Traffic:
     machine, flows = frame.machine, _flows(frame, nest, loops)
     memories, line = machine.memories, machine.line_bytes
@@ -159,4 +171,4 @@ def traffic_of(frame: Frame, nest: Nest, loops: Loops) -> Traffic:
                     packing += cycles * (level > 1)
                 else:
                     overlapped[level - 1] += cycles
-    return Traffic(overlapped, stalls, packing)
+    return Traffic(overlapped, stalls, packing + _evictions(frame, nest, loops))

@@ -8,11 +8,12 @@ from ...ir.arith.analyzer import Analyzer
 from ...ir.arith.interval import Interval
 from ...ir.expr import ONE, Expr, Var
 from ...ir.operation import ScatterOp
+from ...ir.operators import binary
 from ...ir.tensor import Tensor
 from ..footprints import footprint, hull, loads_of
 from .conditions import counted_ranges
 from .graph import Node, enclosing
-from .nest import Nest
+from .nest import Nest, zero_based
 from .spans import Span
 
 
@@ -44,6 +45,27 @@ def check_read_levels(node: Node, parent: Nest) -> None:
             )
 
 
+def _last_blocks(nest: Nest, level: int, values: Mapping[Var, Expr]) -> dict[Var, Interval]:
+    """The ranges of the serial loops that the end of a symbolic extent cuts short.
+
+    A pack has room for a whole block, of which a small problem may read very little.
+    """
+    ranges = {}
+    for split in nest.remainders:
+        extent, step = nest.extents[split.parent], nest.extents[split.inner]
+        place = min(nest.leaves[split.inner])
+        loop, var = nest.loops[place], values.get(split.inner.var.index)
+        is_inside = max(nest.leaves[split.outer]) < level <= place and loop.axis is split.inner
+        # A register tile may run its padding, but these loops always stop at their guards.
+        stops = loop.kind == "serial" and (loop.reduces or place < nest.barrier)
+        stops &= split.tail == "auto" and not extent.reads_memory
+        is_symbolic = extent.variables and extent.variables.isdisjoint(nest.values)
+        if is_inside and stops and is_symbolic and isinstance(var, Var):
+            rest = extent - nest.positions[split.outer] * step
+            ranges[var] = zero_based(binary("min", step, rest))
+    return ranges
+
+
 def read_region(
     tensors: Collection[Tensor],
     readers: Iterable[Node],
@@ -63,6 +85,8 @@ def read_region(
         ranges: dict[Var, Interval] = {}
         if reader is parent:
             values, ranges = nest.sweep(level)
+            if all(x in nest.stage.loops.packs for x in tensors) and not nest.lockstep_ranges():
+                ranges |= _last_blocks(nest, level, values)
         else:
             for outer, depth in enclosing(reader):
                 ranges = nests[outer].loop_ranges(level if outer is parent else 0, depth) | ranges
