@@ -50,6 +50,7 @@ class Window(NamedTuple):
     strides: tuple[float | None, ...]  # in elements, for each axis; None if irregular
     axes: Axes
     is_bordered: bool
+    rows: int  # the distinct offsets along all but the last dimension
     accesses: int
     operand: int
     is_late: bool
@@ -174,6 +175,7 @@ def _window(view: View, group: Sequence[Access], **fields: Any) -> Window:
         strides=tuple(_stride(first, axis, place, shape) for place, axis in enumerate(axes)),
         axes=_mask(axes, lambda axis: axis in first.strides or axis in first.bordered),
         is_bordered=any(each.bordered for each in group),
+        rows=len({tuple(line.constant for line in each.lines[:-1]) for each in group}),
         **fields,
     )
 

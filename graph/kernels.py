@@ -216,11 +216,16 @@ class _Cutter:
             if (fused := self.price(trial.kernel)) == math.inf:
                 continue
             alone = self.price(self._with(None, unit).kernel)
-            is_near = fused <= (cycles + alone) * (1 + _TOLERATED_LOSS)
-            if is_near:
+            tolerated = (1 + _TOLERATED_LOSS) * self._imbalance(trial.kernel)
+            if fused <= (cycles + alone) * tolerated:
                 group, cycles, apart = trial, fused, apart + alone
                 waiting.update(unit.producers)
                 yield group, apart - cycles * (1 + _LEAST_GAIN)
+
+    def _imbalance(self, kernel: Kernel) -> float:
+        """What threads lose on very few tiles. It is lost once, however many members follow."""
+        tiles, threads = math.prod(kernel.extents[x] for x in kernel.tiled), self.context.threads
+        return math.ceil(tiles / threads) * threads / tiles if tiles >= threads else 1
 
     def _grown(self, anchor: Unit) -> Group:
         groups, savings = [self._with(None, anchor)], [0.0]

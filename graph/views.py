@@ -166,6 +166,9 @@ class View:
 
     def _access(self, tensor: Tensor, indices: Sequence[Expr], shape: Sequence[int]) -> Access:
         lines, flat = [self.linearizer.line(index) for index in indices], Line({})
+        if any((x.period or x.patterned) and x.axes.bit_count() > 1 for x in lines):
+            # A reshape takes remainders of several axes together, which often cancel.
+            lines = [self.linearizer.line(x) for x in self.analyzer.simplify_all(indices)]
         irregular = 0
         for line, extent in zip(lines, shape, strict=True):
             flat = line.plus(flat, extent)

@@ -95,6 +95,12 @@ class Frame:
                     size /= counts[axis]
             window, line = stream.window, self.machine.line_bytes
             found = footprint_of(window.indices, window.itemsize, counts, line)
+            if window.rows < math.prod(index.taps for index in window.indices[:-1]):
+                # The arms of a star touch far fewer rows than the box around them.
+                arm = [x._replace(high=x.low, taps=1) for x in window.indices[:-1]]
+                own = footprint_of([*arm, window.indices[-1]], window.itemsize, counts, line)
+                most = window.rows * own.rows * own.run / found.run
+                found = found._replace(rows=min(found.rows, max(most, 1)))
             self._footprints[key] = found
         return found
 

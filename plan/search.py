@@ -19,6 +19,7 @@ _NEAR_THE_PEAK = 1.16
 _LEAST_GAIN = 1.03
 # What tasks may cost a plan for one thread, in case it is called with more.
 _SPARE_TASKS = 1.008
+_RUNNERS_UP = 4
 
 
 @lru_cache(maxsize=16384)
@@ -91,4 +92,9 @@ def first_nest(job: Job) -> Nest:
 def best_nests(job: Job) -> Mapping[Nest, float]:
     """The best nest from each of the leading starting points, cheapest first."""
     starts = leaders(ranked_starts(job), lambda x: x.vector is None or x.dimensions[x.vector])
-    return _priced(job, (finished(job, _improved(job, nest)) for nest in starts))
+    nests = [finished(job, _improved(job, nest)) for nest in starts]
+    if job.machine.threads > 1 and not any(nest.blocks.is_parallel for nest in nests):
+        # A tile that holds all the rows leaves nothing to share out, where a smaller one would.
+        others = (finished(job, nest) for nest in list(ranked_starts(job))[:_RUNNERS_UP])
+        nests += [nest for nest in others if nest.blocks.is_parallel]
+    return _priced(job, nests)

@@ -27,6 +27,8 @@ _NEW_PAGE = 4
 _RAMP = 0.45
 # A line that is written is first read, though the two overlap in part.
 WRITE_ALLOCATION = 1.4
+# Passes over memory for a whole copy, whose last lines are still at hand when it is read.
+_COPY = 2
 # A cache starts to miss when it is this full, and keeps nothing at twice that.
 _FULL = 0.6
 
@@ -86,9 +88,7 @@ def _flows(frame: Frame, nest: Nest, loops: Loops) -> list[Flow]:
             flows.append(Flow(walk(stream, loops.sizes[: loops.blocks + 1]), is_packed=True))
         elif operand in nest.packed_ahead:
             if not body.operands[operand].is_constant:
-                flows.append(
-                    Flow(walk(stream, loops.sizes[:1]), 1 + WRITE_ALLOCATION, is_packed=True)
-                )
+                flows.append(Flow(walk(stream, loops.sizes[:1]), _COPY, is_packed=True))
         else:
             last = loops.barrier if stream.window.is_late else len(loops.sizes)
             is_cold = operand != NO_OPERAND and body.operands[operand].is_cold
