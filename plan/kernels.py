@@ -108,6 +108,17 @@ def _rough(extent: int) -> int:
     return next((x for x in _ROUGH_EXTENTS if extent < 2 * x), _ROUGH_EXTENTS[-1])
 
 
+def _typical(job: Job) -> Job:
+    """A map's best start hardly depends on its box, so one search serves most of them."""
+    if job.body.accumulators or job.body.in_scan:
+        return job
+    extents = tuple(
+        x if job.whole >> axis & 1 or x == 1 else 64 if x >= 16 else 4
+        for axis, x in enumerate(job.extents)
+    )
+    return job._replace(extents=extents, level=0, scratch=())
+
+
 def _sketch(job: Job) -> tuple[Nest, float]:
     """The best start for a box of roughly this size, so that the search is seldom repeated."""
     if job.is_root:
@@ -120,7 +131,7 @@ def _sketch(job: Job) -> tuple[Nest, float]:
         for tensor, shape in job.scratch
     )
     rough = job._replace(extents=extents, static=job.static & job.whole, scratch=scratch)
-    cycles = cycles_of(rough, nest := first_nest(rough))
+    cycles = cycles_of(rough, nest := first_nest(_typical(rough)))
     for place, axes in enumerate(nest.dimensions):
         step = nest.tiles.steps[place]
         step = min(step, job.machine.lanes(job.body.itemsize)) if place == nest.vector else step
