@@ -30,6 +30,7 @@ _MOST_MEMBERS = 16
 _LOOKAHEAD = 5
 _TOLERATED_LOSS = 0.2
 _LEAST_GAIN = 0.025
+_NEGLIGIBLE = 1 / 16
 
 
 class Member(NamedTuple):
@@ -213,6 +214,8 @@ class _Cutter:
             if not self._may_join(unit, group):
                 continue
             trial = self._with(group, unit)
+            if trial.kernel.tiled != group.kernel.tiled and _is_table(unit, group):
+                continue  # it would gain nothing, and rule out the tiles that others need
             if (fused := self.price(trial.kernel)) == math.inf:
                 continue
             alone = self.price(self._with(None, unit).kernel)
@@ -246,6 +249,19 @@ class _Cutter:
                 groups.append(self._grown(unit))
                 placed.update(groups[-1].units)
         return groups
+
+
+def _is_table(unit: Unit, group: Group) -> bool:
+    """Whether it and all that it is made from are negligible beside the group's result."""
+    left = math.prod(group.kernel.extents[:-1]) * _NEGLIGIBLE
+    seen, waiting = {unit}, [unit]
+    while waiting and left > 0:
+        if isinstance((each := waiting.pop()).stage.op, ScanOp):
+            return False
+        left -= sum(node.body.points for node in each.nodes)
+        waiting += set(each.producers) - seen
+        seen.update(each.producers)
+    return left > 0
 
 
 def _stands_alone(node: Node) -> bool:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ..graph.sizes import ceiling
 from .frame import Frame, Loops, frame_of
 from .issue import Issue
+from .legality import LARGEST_BODY
 from .machine import Machine
 from .plans import Job, Nest
 from .traffic import traffic_of
@@ -86,6 +87,7 @@ def _code_size(frame: Frame, nest: Nest, instructions: float, cycles: float) -> 
         elif frame.extents[n] % nest.tiles.steps[n] or not frame.static[n]:
             copies += 0.5 * (nest.tiles.steps[n] > 1)
     whole = math.inf if job.body.in_scan else cycles * job.body.points / math.prod(job.extents)
+    instructions = min(instructions, LARGEST_BODY)  # only one with no shorter form is longer
     return cycles * _CODE_SIZE * instructions * copies * min(1 + _BRIEF_CYCLES / (whole + 1), 4)
 
 

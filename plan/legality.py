@@ -9,8 +9,9 @@ from .frame import Frame
 from .plans import WHOLE, Nest
 
 # Nodes in the unrolled body of a loop, beyond which compiling it takes too long.
-_LARGEST_BODY = 1200
+LARGEST_BODY = 1200
 _MOST_COPIES = 64
+_LONG_EXPRESSION = 66
 # A reduction over at most this many points is a window.
 LARGEST_WINDOW = 25
 # Rows of a map that are written side by side. More only crowd the cache.
@@ -63,8 +64,13 @@ def _fits(frame: Frame, nest: Nest) -> bool:
     copies = math.prod(tile[n] for n in free)
     vectors = 1 if nest.vector is None else ceiling(tile[nest.vector], frame.lanes)
     size = sum(work.instructions.total for work in body.works if not work.is_late)
+    if size > _LONG_EXPRESSION and not frame.reduce:
+        # It has chains enough of its own, and no registers for more than one vector of results.
+        if vectors > min(max(body.itemsize // body.write.itemsize, 1), 2):
+            return False
+        vectors = 1
     size += sum(window.accesses for window in body.reads) + 1
-    if copies * vectors > 1 and (copies > _MOST_COPIES or copies * vectors * size > _LARGEST_BODY):
+    if copies * vectors > 1 and (copies > _MOST_COPIES or copies * vectors * size > LARGEST_BODY):
         return False
     for operand in nest.blocks.placed:
         steps = [(n, nest.blocks.steps[n]) for n in frame.operands[operand]]
