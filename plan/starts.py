@@ -167,7 +167,9 @@ def _transpositions(frame: Frame, plain: Nest, vector: int) -> Iterator[Nest]:
             # Through a cached block, memory is read and written in long runs. Its rows are an odd
             # number of vectors apart, so that they fall in different sets.
             side = math.isqrt(int(memories[1].capacity) // (2 * itemsize))
-            nest = with_block(frame, lanes._replace(blocks=blocks), row, side // 2 // frame.lanes * frame.lanes)
+            nest = with_block(
+                frame, lanes._replace(blocks=blocks), row, side // 2 // frame.lanes * frame.lanes
+            )
             nest = with_block(frame, nest, vector, side)
             if (step := nest.blocks.steps[vector]) != WHOLE and step // frame.lanes % 2 == 0:
                 nest = nest._replace(blocks=nest.blocks.with_step(vector, step + frame.lanes))

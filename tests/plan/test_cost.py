@@ -73,3 +73,14 @@ def test_offering_choices_changes_no_default():
     plain, offered = (plan_computation(product(300), HASWELL, (), 2, x) for x in (None, Choices()))
     assert plain.schedule.trace() == offered.schedule.trace()
     assert "rejected at" in plain.explanation()
+
+
+def test_a_star_touches_only_the_rows_of_its_arms():
+    U = te.placeholder((68, 68, 64))
+
+    def star(i, j, k):
+        return sum(U[i + d, j + 2, k] + U[i + 2, j + d, k] for d in range(5))
+
+    (frame,) = frames(te.compute((64, 64, 64), star))
+    row = frame.footprint(frame.reads[0], [1] * (len(frame.extents) - 1) + [64])
+    assert row.rows * row.run == 9 * 64 * 4

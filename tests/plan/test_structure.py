@@ -98,3 +98,17 @@ def test_only_aligned_rows_are_stored_past_the_caches(columns, streams):
 def test_a_transposed_left_operand_is_packed():
     A, B = te.placeholder((1500, 1024), name="A"), te.placeholder((1500, 700), name="B")
     assert ".pack(A" in tw.auto_schedule(topi.matmul(A, B, True), HASWELL).to_python()
+
+
+def test_a_small_table_does_not_keep_the_passes_of_a_transform_apart():
+    spectrum = topi.fft.rfft(te.placeholder((256, 128))).pairs
+    kernel = tw.explain(spectrum, HASWELL).partition("kernel T_rfft")[2]
+    assert "dft_pass" in kernel.partition("\n\n")[0]
+
+
+def test_a_pad_of_short_rows_is_inlined_only_where_masks_are_cheap():
+    X, W = te.placeholder((1, 8, 14, 14)), te.placeholder((8, 1, 3, 3))
+    Y = topi.nn.depthwise_conv2d_nchw(X, W, 1, 1, 1)
+    masked = "llvm -mtriple=x86_64-linux-gnu -mcpu=skylake-avx512"
+    assert "compute_inline" in tw.auto_schedule(Y, masked).to_python()
+    assert "compute_inline" not in tw.auto_schedule(Y, HASWELL).to_python()

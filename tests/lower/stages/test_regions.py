@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import tilewright as tw
 from support.evaluation import ints, like
 from support.schedules import Blur, RunningSum, refused, run, scratch
 from tilewright import te
@@ -118,3 +119,22 @@ def test_a_stage_inside_a_vectorized_loop_over_rows_of_symbolic_length():
     s[cache].compute_at(s[Q], Q.op.axis[0])
     s[Q].vectorize(Q.op.axis[0])
     assert_array_equal(run(s, [A, Q], a, shapes=[(5,)]), (a + 1).sum(axis=0))
+
+
+@pytest.mark.parametrize(("n", "depth"), [(3, 2), (33, 9), (5, 0)])
+def test_a_pack_of_a_symbolic_block_is_filled_only_as_far_as_it_is_read(n, depth):
+    a, b = ints(2, depth), ints(depth, n)
+    A = te.placeholder((2, te.var("depth")), "int32", "A")
+    B = te.placeholder((A.shape[1], te.var("n")), "int32", "B")
+    k = te.reduce_axis((0, A.shape[1]), "k")
+    C = te.compute((2, B.shape[1]), lambda i, j: te.sum(A[i, k] * B[k, j], axis=k), "C")
+    s, (i, j) = te.create_schedule(C.op), C.op.axis
+    tiles, lanes = s[C].split(j, 4)
+    (block, tile), (panel, step) = s[C].split(tiles, 7), s[C].split(k, 6)
+    s[C].reorder(block, panel, i, tile, step, lanes)
+    s[C].pack(B, panel)
+    s[C].vectorize(lanes)
+    s.cache_write(C, "local", at=tile)
+    filling = str(tw.lower(s, [A, B, C])).partition("B_packed[")[0]
+    assert "B_packed" in filling and "range(7)" not in filling and "range(6)" not in filling
+    assert_array_equal(run(s, [A, B, C], a, b, shapes=[(2, n)]), a @ b)
