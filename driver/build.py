@@ -68,7 +68,7 @@ class IRModule:
 
     def script(self, *style: Any, **options: Any) -> str:
         """The functions as Python-like text. The options of TVM's printers have no effect."""
-        return "\n\n\n".join(function.script() for function in self.functions.values())
+        return "\n\n\n".join(each.script(with_called=True) for each in self.functions.values())
 
     def show(self, *style: Any, **options: Any) -> None:
         print(self.script())

@@ -53,7 +53,7 @@ class _ComplexArithmetic(Hooks):
 class _Printing(Hooks):
     format_expression: Callable[[Expr], str]
     format_statement: Callable[[Statement], str]
-    format_function: Callable[[Function], str]
+    format_function: Callable[[Function, bool], str]
 
 
 scalar_operators = _Operators()

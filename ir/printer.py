@@ -47,6 +47,7 @@ from .statement import (
     Statement,
     Store,
     While,
+    called_functions,
 )
 from .traverse import post_order
 
@@ -180,8 +181,8 @@ def _applied(node: Apply, operands: Sequence[_Text]) -> _Text:
 
 
 class _Printer:
-    def __init__(self) -> None:
-        self.names = _Names()
+    def __init__(self, functions: _Names | None = None) -> None:
+        self.names, self.functions = _Names(), functions or _Names()
         self.lines: list[str] = []
         self._temporaries = 0
 
@@ -330,7 +331,7 @@ class _Printer:
                 for x in statement.arguments
             )
             called = statement.function
-            return f"{self.names.array(called, f'kernel_{called.name}')}({', '.join(given)})"
+            return f"{self.functions.array(called, f'kernel_{called.name}')}({', '.join(given)})"
         texts = self._texts(statement.expressions(), indent)
         match statement:
             case Bind():
@@ -375,9 +376,17 @@ def format_statement(statement: Statement) -> str:
     return "\n".join(printer.lines)
 
 
-def format_function(function: Function) -> str:
-    printer = _Printer()
-    name = _Names().declare(function, "kernel_" * function.is_internal + function.name)
+def format_function(function: Function, with_called: bool = False) -> str:
+    """`with_called` adds the functions that it calls, at any depth."""
+    functions, names = [function], _Names()
+    for each in functions if with_called else ():
+        functions += (x for x in called_functions(each.body) if x not in functions)
+    return "\n\n\n".join(_definition(each, names) for each in functions)
+
+
+def _definition(function: Function, functions: _Names) -> str:
+    printer = _Printer(functions)
+    name = functions.array(function, "kernel_" * function.is_internal + function.name)
     # Scalars come first, so that their `index` twins in the shapes take their names.
     for parameter in function.parameters:
         if isinstance(parameter, Var):

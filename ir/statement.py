@@ -266,9 +266,9 @@ class Function:
     def with_body(self, body: Statement) -> Function:
         return replace(self, body=body)
 
-    def script(self) -> str:
-        """The function as Python-like text."""
-        return printing.format_function(self)
+    def script(self, with_called: bool = False) -> str:
+        """The function as Python-like text, and perhaps those that it calls."""
+        return printing.format_function(self, with_called)
 
     __repr__ = script
 

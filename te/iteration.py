@@ -11,7 +11,7 @@ import numpy as np
 
 from ..ir.arith.analyzer import Analyzer
 from ..ir.complex_tensor import ComplexTensor
-from ..ir.dtype import BOOL, INT32, INT64, DType
+from ..ir.dtype import BOOL, FLOAT64, INT32, INT64, DType
 from ..ir.errors import ExpressionError, ExpressionValueError, user_location
 from ..ir.expr import TRUE, ZERO, Const, Expr, TensorLoad, Var, traced_counters
 from ..ir.indexing import to_index
@@ -164,12 +164,14 @@ def _as_state(value: Any, name: str, role: str, floats: DType | None = None, dep
     if not (isinstance(value, Number | np.generic | Operand) or is_complex(value)):
         raise ExpressionError(
             f"{role} holds a {type(value).__name__}",
-            "use tensors and numbers, alone or in a tuple; an array needs a te.placeholder",
+            "use tensors and numbers, alone or in a tuple; give an array to a placeholder or jit",
         )
-    if isinstance(value, np.floating):
+    if isinstance(value, np.inexact):
         value = cast(value, value.dtype.name)
     elif isinstance(value, float) and floats is not None:
         value = cast(value, floats)
+    elif isinstance(value, complex) and floats is FLOAT64:
+        value = cast(value, "complex128")
     return compute((), lambda: value, name)
 
 
@@ -243,7 +245,7 @@ def _matching(returned: Any, form: Any, counter: Var, name: str, what: str, owne
     if varies or not _may_be_equal(extents, form.shape, reason("the shape")):
         refuse("the shape", "give the init the largest shape, and change a part of it")
     if returned.dtype is not form.dtype:
-        refuse("the dtype", "convert the init or the step's result with astype")
+        refuse("the dtype", "convert one of them with astype; write a number as np.float64(0)")
     if all(
         Analyzer().can_prove(one.equal(to_index(other)))
         for one, other in zip(extents, form.shape, strict=True)

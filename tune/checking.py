@@ -31,6 +31,8 @@ Oracle = Callable[[Sequence[Any]], Sequence[Any]]
 
 _EPSILON = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23, "float64": 2.0**-52}
 _NUDGE_UNITS = 64
+# A loop that runs for longer settles, and forgets the rounding of its early steps.
+_MOST_STEPS = 1000
 _SAMPLE = 1 << 14
 _CHUNK = 1 << 16
 
@@ -105,16 +107,21 @@ def _epsilon(dtype: DType) -> float:
 def _rounding(problem: Problem) -> tuple[float, float]:
     """The worst relative error of the operations on terms of one sign, and its usual size."""
     worst = usual = 0.0
+    unknown = max([DEFAULT_SIZE, *map(problem.value_of, problem.variables)])
     for op in problem.operations:
+        counts = (loop.count for loop in problem.loops_around(op))
+        repeats = math.prod(
+            min(int(x), _MOST_STEPS) if isinstance(x, Const) else unknown for x in counts
+        )
         if isinstance(op, ExternOp | ScanOp):
-            steps = max(shape_of(problem, op.output(0)), default=1)
+            steps = max(shape_of(problem, op.output(0)), default=1) * repeats
             epsilon = max(_epsilon(tensor.dtype) for tensor in op.outputs)
             worst, usual = worst + steps * epsilon / 2, usual + 2 * math.sqrt(steps) * epsilon
         elif isinstance(op, ComputeOp | ScatterOp):
             definition = op.definition
             folded = [x.extent for x in definition.domain if x.axis.iter_type != IterVar.DataPar]
-            unknown = max([DEFAULT_SIZE, *map(problem.value_of, problem.variables)])
             terms = max(math.prod(int(x) if isinstance(x, Const) else unknown for x in folded), 0)
+            terms *= repeats
             own = max(_epsilon(tensor.dtype) for tensor in op.outputs)
             coarsest = max(_epsilon(node.dtype) for node in post_order(definition.values))
             worst += terms * own / 2

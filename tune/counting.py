@@ -17,7 +17,7 @@ from typing import Any
 from ..driver.profiling.roofline import Roofline, operations_at_a_point, roofline_of
 from ..ir.definition import Definition
 from ..ir.dtype import FLOAT32, FLOAT64
-from ..ir.expr import Const, Expr, Var, operator_of
+from ..ir.expr import ZERO, Const, Expr, Var, operator_of
 from ..ir.indexing import to_index
 from ..ir.operation import ComputeOp, ExternOp, ScatterOp
 from ..ir.tensor import Tensor
@@ -86,15 +86,16 @@ class _Formulas:
     def points(self, definition: Definition) -> Any:
         count: Any = 1
         for each in reversed(definition.domain):
-            if each.var in self.symbols and self.symbols[each.var] in _symbols_in(count):
-                import sympy
-
-                start = self.of(each.start)
-                last = start + self.of(each.extent) - 1
-                count = sympy.summation(count, (self.symbols[each.var], start, last))
-            else:
-                count *= self.of(each.extent)
+            count = self.summed(count, each.var, each.start, each.extent)
         return count
+
+    def summed(self, count: Any, var: Var, start: Expr, extent: Expr) -> Any:
+        if var not in self.symbols or self.symbols[var] not in _symbols_in(count):
+            return count * self.of(extent)
+        import sympy
+
+        first = self.of(start)
+        return sympy.summation(count, (self.symbols[var], first, first + self.of(extent) - 1))
 
     def value(self, formula: Any) -> int:
         if not isinstance(formula, int):
@@ -117,13 +118,18 @@ def _symbols_in(formula: Any) -> set[Any]:
     return set(getattr(formula, "free_symbols", ()))
 
 
-def _operations(problem: Problem, formulas: _Formulas) -> Any:
+def _operations(problem: Problem, formulas: _Formulas, at_most: bool) -> Any:
     total = 0
     for op in problem.operations:
         if isinstance(op, ExternOp):
             raise _NoFormula
         if isinstance(op, ComputeOp | ScatterOp):
-            total += operations_at_a_point(op.definition) * formulas.points(op.definition)
+            count = operations_at_a_point(op.definition) * formulas.points(op.definition)
+            for loop in problem.loops_around(op):
+                if loop.stop is not None and not at_most:
+                    raise _NoFormula
+                count = formulas.summed(count, loop.counter.index, ZERO, to_index(loop.count))
+            total += count
     return total
 
 
@@ -135,14 +141,17 @@ def _bytes(tensors: Sequence[Tensor], formulas: _Formulas) -> Any:
     )
 
 
-def count_work(problem: Problem) -> Work:
-    """The work of one call at the problem's sizes. Each argument's bytes count once."""
+def count_work(problem: Problem, at_most: bool = False) -> Work:
+    """The work of one call at the problem's sizes. Each argument's bytes count once.
+
+    With `at_most`, a loop that may stop early is taken to run all its steps.
+    """
     formulas = _Formulas(problem)
     tensors = [x for x in (*problem.inputs, *problem.constants) if isinstance(x, Tensor)]
     tensors += problem.outputs
     size = sum(math.prod(shape_of(problem, each)) * each.dtype.itemsize for each in tensors)
     try:
-        operations, traffic = _operations(problem, formulas), _bytes(tensors, formulas)
+        operations, traffic = _operations(problem, formulas, at_most), _bytes(tensors, formulas)
         texts = formulas.text(operations), formulas.text(traffic)
         return Work(formulas.value(operations), size, *texts)
     except _NoFormula:

@@ -184,7 +184,7 @@ class Engine:
     def _choose_oracle(self, baseline: Candidate, program: Any) -> Oracle:
         allowed = min(max(self.budget.seconds / 4, 1), 20) * _EVALUATED_OPERATIONS_PER_SECOND
         is_interpreted = any(isinstance(op, ExternOp) for op in self.problem.operations)
-        if is_interpreted or (count_work(self.problem).operations or 0) > allowed:
+        if is_interpreted or (count_work(self.problem, at_most=True).operations or 0) > allowed:
             # A template's default may be a naive loop nest, slower than the evaluator.
             if self.strict or is_interpreted:
                 program = program or self._builders.call(baseline.recipe, self._build_timeout)

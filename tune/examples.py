@@ -10,7 +10,7 @@ import numpy as np
 from ..driver.reference.arguments import bind_arguments
 from ..driver.reference.operations import shape_of as evaluated_shape
 from ..ir.expr import Expr, TensorLoad, Var
-from ..ir.operation import ComputeOp, ScatterOp, tensors_read, topological_order
+from ..ir.operation import ComputeOp, IterateOp, ScatterOp, tensors_read, topological_order
 from ..ir.tensor import Tensor
 from ..ir.traverse import memory_nodes, post_order
 from ..runtime.nd import aligned_empty
@@ -20,9 +20,10 @@ _SMALL_INTEGERS = 100
 
 
 def shape_of(problem: Problem, tensor: Tensor) -> tuple[int, ...]:
-    """The shape of the array that holds `tensor`, at the problem's sizes."""
-    values = [problem.value_of(var) for var in problem.variables]
-    shape = evaluated_shape(tensor, bind_arguments(problem.variables, values))
+    """The shape of the array that holds `tensor`, at the problem's sizes and in a first step."""
+    values = {var: problem.value_of(var) for var in problem.variables}
+    values |= {loop.counter: 0 for loop in problem.loops_around(tensor.op)}
+    shape = evaluated_shape(tensor, bind_arguments(list(values), list(values.values())))
     return (*shape, tensor.dtype.lanes) if tensor.dtype.lanes > 1 else shape
 
 
@@ -61,6 +62,12 @@ def _index_inputs(problem: Problem) -> tuple[dict[Tensor, int], set[Tensor]]:
                 if selectors:
                     extent = shape_of(problem, tensor)[place]
                     limits |= {x: min(limits.get(x, extent), extent) for x in selectors}
+    # What a state is used for, its first value and its later ones are too.
+    for loop in (op for op in reversed(problem.operations) if isinstance(op, IterateOp)):
+        for state, *values in zip(loop.state_placeholder, loop.init, loop.update, strict=True):
+            if (limit := limits.get(state)) is not None:
+                ops = topological_order(value.op for value in values)
+                limits |= {x: min(limits.get(x, limit), limit) for op in ops for x in op.outputs}
     return limits, bounding
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -19,7 +19,8 @@ from ..driver.tuned.records import Place
 from ..graph.choices import Choices
 from ..ir.errors import ArgumentError, user_location
 from ..ir.expr import Const, IntConst, Var
-from ..ir.operation import Operation, PlaceholderOp, topological_order
+from ..ir.loops import enclosing_loops
+from ..ir.operation import IterateOp, Operation, PlaceholderOp, topological_order
 from ..ir.target import Target, as_target
 from ..ir.tensor import Tensor
 from ..ir.traverse import substitute_all
@@ -73,6 +74,15 @@ class Problem:
     @cached_property
     def operations(self) -> list[Operation]:
         return topological_order(tensor.op for tensor in self.outputs)
+
+    @cached_property
+    def _loops(self) -> Mapping[Operation, Operation]:
+        return enclosing_loops({op: op for op in self.operations})
+
+    def loops_around(self, op: Operation) -> Iterator[IterateOp]:
+        """The innermost first."""
+        while isinstance(loop := self._loops.get(op), IterateOp):
+            yield (op := loop)
 
     @cached_property
     def variables(self) -> list[Var]:

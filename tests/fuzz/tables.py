@@ -64,7 +64,8 @@ class Table:
     def scatter(self, times, made):
         place = self.script.pick([n for n in range(len(self.axes)) if n != times[0].place])
         index, point = list(self.own), ", ".join(self.own)
-        index[place] = self.computation.index(self.axes[place].extent, self.axes)
+        others = [axis for n, axis in enumerate(self.axes) if n != times[0].place]
+        index[place] = self.computation.index(self.axes[place].extent, others)
         value, start = (self.value(times, made) for _ in range(2))
         name, shape = self.script.name("T"), shape_text(self.source.shape)
         self.script.run(
