@@ -4,6 +4,7 @@ import json
 import pickle
 import signal
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -228,6 +229,13 @@ def test_a_saved_loop_runs(build, device, tmp_path, in_threads):
         result = tw.nd.empty((4,), "int32", device)
         loaded(tw.nd.array(np.array([1, -3, 3, -1], "int32"), device), result)
         np.testing.assert_array_equal(result.numpy(), [-3, -3, -1, -1])
+
+
+def test_a_loop_that_was_saved_in_version_2_runs(device):
+    path = Path(__file__).parents[1] / "runtime" / "samples" / "version2_cuda.tar"
+    result = tw.nd.empty((4,), "int32", device)
+    tw.runtime.load_module(path)(tw.nd.array(np.array([1, -3, 3, -1], "int32"), device), result)
+    np.testing.assert_array_equal(result.numpy(), [-3, -3, -1, -1])
 
 
 def test_what_one_thread_cannot_run_is_refused(build):
