@@ -13,7 +13,7 @@ from ..schedule.independence import Independence, Places, carried
 from ..schedule.stage import Stage
 from ..schedule.unwrapping import reach_of
 from .context import Context
-from .thread_blocks import thread_blocks
+from .thread_blocks import leave_to_threads, thread_blocks
 from .views import loads_of, operation_count
 
 # Independent vectors in a block that lives in registers, to hide the latency of a step.
@@ -115,8 +115,8 @@ class Blocking:
         )
         self.stage.block(list(sizes), parallel=work >= _LEAST_PARALLEL_WORK)
         context.in_blocks.update(self.inside)
-        if context.target.is_gpu:  # a thread runs their loops as they are
-            context.scheduled.update(self.inside)
+        if context.target.is_gpu:
+            leave_to_threads(context, self.stage, self.inside, self.places)
         for dimension, size in enumerate(sizes):
             for tensor, place in self.places[dimension].items() if size else ():
                 op = schedule[tensor].op

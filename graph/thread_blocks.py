@@ -6,10 +6,11 @@ import math
 from collections.abc import Mapping, Sequence
 
 from ..ir.expr import Const
-from ..ir.operation import ComputeOp, IterateOp, PlaceholderOp, ScatterOp
+from ..ir.operation import ComputeOp, IterateOp, Operation, PlaceholderOp, ScatterOp
 from ..schedule.independence import Places, carried
 from ..schedule.stage import Stage
 from .context import Context
+from .sizes import ceiling
 from .views import loads_of, operation_count
 
 # What a thread can keep in registers, or at least in the first cache.
@@ -18,6 +19,17 @@ _LARGEST_BYTES = 2048
 _MOST_OPERATIONS = 4096
 # A longer reduction wants a team of threads, or tiles in shared memory.
 _MOST_TERMS = 32
+_LANES_OF_A_MULTIPROCESSOR = 128
+
+
+def _all_frozen_tests(inside: Sequence[Stage]) -> set[Operation]:
+    """A thread needs to know only whether its own elements are frozen."""
+    return {
+        tensors[place].op
+        for op in (each.op for each in inside if isinstance(each.op, IterateOp))
+        for tensors in (op.init, op.update)
+        for place in set(range(len(tensors))).difference(carried(op))
+    }
 
 
 def _load_of_a_thread(
@@ -26,12 +38,7 @@ def _load_of_a_thread(
     """Its bytes, and its operations in one step. They are infinite if it must not run there."""
     assert isinstance(loop.op, IterateOp)
     size = work = 0.0
-    unneeded = {
-        tensors[place].op
-        for op in (each.op for each in inside if isinstance(each.op, IterateOp))
-        for tensors in (op.init, op.update)
-        for place in set(range(len(tensors))).difference(carried(op))
-    }
+    unneeded = _all_frozen_tests(inside)
     for stage in (each for each in inside if each.origin_op not in unneeded):
         op, tensor = stage.op, stage.origin_op.output(0)
         if isinstance(op, PlaceholderOp):
@@ -74,3 +81,16 @@ def thread_blocks(
     if size > _LARGEST_BYTES or work > _MOST_OPERATIONS:
         return [()]
     return [tuple(1 if n in places else None for n in range(max(places, default=0) + 1)), ()]
+
+
+def leave_to_threads(
+    context: Context, loop: Stage, inside: Sequence[Stage], places: Mapping[int, Places]
+) -> None:
+    """A thread runs the loops of the step's stages as they are, so those need no plan."""
+    assert isinstance(loop.op, IterateOp)
+    context.scheduled.update([*inside, *(context.schedule[op] for op in _all_frozen_tests(inside))])
+    threads = math.prod(context.sizes.shape(loop.op.output(0))[n] for n in places)
+    rounds = ceiling(threads, context.target.multiprocessors * _LANES_OF_A_MULTIPROCESSOR)
+    _, work = _load_of_a_thread(context, loop, inside, places)
+    cycles = _MOST_OPERATIONS + rounds * context.steps_of(loop.op) * work
+    context.priced[loop] = f"all the steps in each of {threads:,} threads", cycles
