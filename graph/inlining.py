@@ -66,6 +66,10 @@ def inline_stages(context: Context) -> None:
                 note(stage, TensorLoad(init, position), position)
                 if _serves_only(schedule[init], stage):
                     candidates.add(schedule[init])
+        elif isinstance(stage.op, IterateOp) and context.loops_around(stage):
+            # A blank that was stored outside would have to be copied at each start.
+            blanks = (schedule[x] for x in stage.op.init if not x.op.input_tensors)
+            candidates.update(each for each in blanks if _serves_only(each, stage))
         if not isinstance(op := stage.op, ComputeOp | ScatterOp):
             continue
         definition, uses = op.definition, list(reads[stage.origin_op].values())
