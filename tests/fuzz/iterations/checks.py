@@ -52,10 +52,15 @@ def _unrolled(data, most, step, state, count, until, name):
     return tuple(map(topi.identity, state))
 
 
-def check_unrolled(values, source, most):
-    """`source` is the text that made the `values`."""
+def unrolled_values(source, most):
     own = {"iterate": lambda *given, name: _unrolled(own["data"], most, *given, name)}
     exec(source.replace("from tilewright.te import iterate", ""), own)
+    return own
+
+
+def check_unrolled(values, source, most):
+    """`source` is the text that made the `values`."""
+    own = unrolled_values(source, most)
     first, second = (Expectation(x["arguments"], x["data"], {}) for x in (values, own))
     for one, other in zip(first.outputs, second.outputs, strict=True):
         is_same = np.array_equal(first.values[one], second.values[other])
