@@ -25,6 +25,9 @@ from .statement import Bind, Block, For, Prefetch, Statement, Store
 from .tensor import IterVar, Range, Reducer, Tensor
 from .traverse import rebuild, transform
 
+# By the id of a read: a tensor to read in its place, and which of the indices that one takes.
+Slices = Mapping[int, tuple[Tensor, Sequence[int]]]
+
 
 def counter_values(counter: Var, value: Expr) -> dict[Var, Expr]:
     """The substitution that gives a loop's counter a `value` of dtype `index`."""
@@ -119,13 +122,17 @@ def affected_by(
 
 
 def clone(
-    results: Sequence[Tensor], tensors: Mapping[Tensor, Tensor], values: Mapping[Var, Expr]
+    results: Sequence[Tensor],
+    tensors: Mapping[Tensor, Tensor],
+    values: Mapping[Var, Expr],
+    slices: Slices | None = None,
 ) -> list[Tensor]:
     """The `results` as they are when some tensors and variables are replaced.
 
     Only what changes is copied. The copies keep the derivatives that their formulas state.
+    The reads in `slices` must be of `tensors`.
     """
-    ops, copier = affected_by(tensors, values, results), _Copier(tensors, values)
+    ops, copier = affected_by(tensors, values, results), _Copier(tensors, values, slices or {})
     for op in ops:
         if isinstance(op, IterateOp):
             copier.renew(op.counter)
@@ -135,8 +142,8 @@ def clone(
 
 
 class _Copier:
-    def __init__(self, tensors: Mapping[Tensor, Tensor], values: Mapping[Var, Expr]):
-        self.tensors, self.values = dict(tensors), dict(values)
+    def __init__(self, tensors: Mapping[Tensor, Tensor], values: Mapping[Var, Expr], slices: Slices):
+        self.tensors, self.values, self.slices = dict(tensors), dict(values), slices
         self.buffers: dict[Buffer, Buffer] = {}
 
     def mapped(self, tensors: Iterable[Tensor]) -> list[Tensor]:
@@ -158,6 +165,9 @@ class _Copier:
             self.tensors.setdefault(old, new)
 
     def _visit(self, node: Expr, operands: Sequence[Expr]) -> Expr:
+        if id(node) in self.slices:
+            part, dimensions = self.slices[id(node)]
+            return TensorLoad(part, [operands[n] for n in dimensions])
         if isinstance(node, TensorLoad):
             return TensorLoad(self.tensors.get(node.tensor, node.tensor), operands)
         if isinstance(node, Load) and node.buffer in self.buffers:

@@ -12,9 +12,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from ...ir.arith.affine import affine
+from ...ir.arith.affine import affine, constant_difference
 from ...ir.dtype import INDEX, INT64
 from ...ir.expr import ONE, TRUE, ZERO, Const, Expr, index_constant
+from ...ir.indexing import to_index
 from ...ir.operators import binary, cast, zero
 from ...ir.semantics import INDEX_LIMIT
 from ...ir.tensor import Tensor
@@ -69,6 +70,27 @@ def _capacity(sweep: Sweep, row: Tensors) -> int:
     return min(most, max(USUAL_ROWS, min(_TINY_BYTES // max(size, 1), _MOST_TINY_ROWS)))
 
 
+def _times_larger(shape: Sequence[Expr], other: Sequence[Expr]) -> float:
+    """About how many times one box holds another at most, whatever the symbolic sizes are."""
+    rest, fixed = [to_index(extent) for extent in other], []
+    for extent in map(to_index, shape):
+        alike = [n for n, x in enumerate(rest) if constant_difference(x, extent) is not None]
+        if isinstance(extent, Const):
+            fixed.append(extent)
+        elif alike:
+            del rest[alike[0]]
+        else:
+            return math.inf
+    return size_of(fixed) / max(size_of(x for x in rest if isinstance(x, Const)), 1)
+
+
+def _beats_checkpoints(sweep: Sweep, states: Tensors) -> bool:
+    """Whether a whole tape is no larger than the fewest checkpoints, as for a table of rows."""
+    shapes = ([sweep.count, *each.shape] for each in sweep.records)
+    ratios = (min((_times_larger(x, y.shape) for y in states), default=math.inf) for x in shapes)
+    return sum(ratios) <= FEWEST_ROWS
+
+
 def _is_within(count: Expr, limit: int) -> bool:
     return isinstance(count, Const) and count.value <= limit
 
@@ -88,7 +110,7 @@ class Reverser:
     def reverse(self, sweep: Sweep, inits: Tensors, adjoints: Tensors) -> Tensors:
         """The adjoints before the first step, from the first states and the last adjoints."""
         length = _capacity(sweep, sweep.records)
-        if not sweep.records or _is_within(sweep.count, 2 * length):
+        if _is_within(sweep.count, 2 * length) or _beats_checkpoints(sweep, inits):
             return self._from_tape(sweep, sweep.count, inits, adjoints)
         if sweep.stop is None and isinstance(sweep.count, Const):
             # Short tapes stay in the cache, and the square root takes least memory in all.
