@@ -9,14 +9,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..ir.changes import have_one_form
-from ..ir.operation import ComputeOp, IterateOp, ScanOp
+from ..ir.changes import copied_tensor, have_one_form
+from ..ir.operation import ComputeOp, IterateOp, ScanOp, ScatterOp
 from ..ir.tensor import Tensor
 from ..schedule.packing import accesses
 from ..schedule.scans import live_rows
 from ..schedule.stage import Stage
 from .context import Context
 from .views import loads_of
+
+# How much smaller than a state a stage must be, to be stored so that the state is not copied.
+_LEAST_SAVING = 4
 
 
 def update_states_in_place(context: Context) -> None:
@@ -33,12 +36,45 @@ def update_states_in_place(context: Context) -> None:
                 # A row that was copied out must not be inlined again.
                 readers = schedule.readers_of(schedule[state])
                 context.stored.update(x for x in readers if 0 < x.op.output(0).ndim < state.ndim)
+        elif isinstance(op, ScatterOp) and context.loops_around(stage):
+            context.stored.update(_early_readers(context, stage))
         elif isinstance(op, ComputeOp) and stage not in context.in_blocks:
             for tensor in _changing_inputs(context, stage):
                 if have_one_form(tensor, op.output(0)):
                     _copy_slices(context, stage, tensor, None)
                 elif stage in context.stored:
                     _copy_columns(context, stage, tensor)
+
+
+def _early_readers(context: Context, scatter: Stage) -> list[Stage]:
+    """Small stages that read a scatter's init, for a stage that must run after the scatter.
+
+    Inlined there, they would keep the init from being overwritten.
+    """
+    schedule, op = context.schedule, scatter.op
+    assert isinstance(op, ScatterOp)
+    base = copied_tensor(op.definition.initial[0], op.definition.elements, op.output(0))
+    if base is None:
+        return []
+    later = {scatter.origin_op}
+    for stage in schedule.stages:
+        if any(tensor.op in later for tensor in stage.op.input_tensors):
+            later.add(stage.origin_op)
+    later.remove(scatter.origin_op)
+    hosted = {schedule[each] for each in later}
+    for stage in reversed(schedule.stages):
+        if stage in hosted and isinstance(stage.op, ComputeOp | ScatterOp):
+            inputs = (schedule[tensor] for tensor in stage.op.input_tensors)
+            hosted.update(
+                x for x in inputs if isinstance(x.op, ComputeOp) and x not in context.stored
+            )
+    return [
+        each
+        for each in schedule.readers_of(schedule[base])
+        if each in hosted
+        and each.origin_op not in later
+        and context.sizes.bytes(each.op.output(0)) * _LEAST_SAVING <= context.sizes.bytes(base)
+    ]
 
 
 def _changing_inputs(context: Context, stage: Stage) -> list[Tensor]:

@@ -142,7 +142,9 @@ def clone(
 
 
 class _Copier:
-    def __init__(self, tensors: Mapping[Tensor, Tensor], values: Mapping[Var, Expr], slices: Slices):
+    def __init__(
+        self, tensors: Mapping[Tensor, Tensor], values: Mapping[Var, Expr], slices: Slices
+    ):
         self.tensors, self.values, self.slices = dict(tensors), dict(values), slices
         self.buffers: dict[Buffer, Buffer] = {}
 

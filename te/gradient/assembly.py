@@ -23,7 +23,16 @@ from ...ir.operation import tensors_read
 from ...ir.tensor import Tensor
 from ...ir.traverse import substitute, substitute_all
 from .. import reducers
-from .contributions import Contribution, Guard, Span, guarded, spans_over, variables, within
+from .contributions import (
+    Contribution,
+    Guard,
+    Span,
+    guarded,
+    scalars_read,
+    spans_over,
+    variables,
+    within,
+)
 from .padding import Padder
 from .phases import Addend, total_of
 from .reindexing import Solution, Term, size_of, solve
@@ -49,11 +58,14 @@ class _Assembler:
     def assemble(self, contributions: Sequence[Contribution], counters: Sequence[Var]) -> Tensor:
         solved, scattered = [], []
         for each in contributions:
+            if counters and (parts := self._at_cursors(each)) is not None:
+                scattered += parts
+                continue
             if (solutions := solve(each, self.facts)) is None:
                 scattered.append(each)
             for solution in solutions or ():
                 if counters and self._is_partial(solution, counters):
-                    scattered.append(self._without_sums(solution))
+                    scattered.append(self._through_part(solution))
                 else:
                     solved.append(solution)
         summing = [each for each in solved if _summed(each)]
@@ -79,6 +91,19 @@ class _Assembler:
             return value.tensor
         return self.stages.compute(name, self.elements, value)[0]
 
+    def _at_cursors(self, given: Contribution) -> list[Contribution] | None:
+        """The parts of a contribution to a row that data picks, as in `table[position(), j]`."""
+        index, cursors = list(given.index), dict[Var, Expr]()
+        for n, each in enumerate(given.index):
+            if scalars_read(each) and each.variables.isdisjoint(variables(given.domain)):
+                index[n] = cursor = Var("cursor")
+                cursors[cursor] = each
+        solutions = solve(replace(given, index=tuple(index)), self.facts) if cursors else None
+        if solutions is None:
+            return None
+        parts = map(self._through_part, solutions)
+        return [x.rebuilt(x.domain, substitute_all(x.expressions(), cursors)) for x in parts]
+
     def _is_partial(self, solution: Solution, counters: Sequence[Var]) -> bool:
         first_step = dict.fromkeys(counters, ZERO.as_expr())
 
@@ -91,21 +116,26 @@ class _Assembler:
         share = _LARGEST_MOVING_PART if moves else _LARGEST_FIXED_PART
         return size(kept) <= share * size(self.elements)
 
-    def _without_sums(self, solution: Solution) -> Contribution:
-        """The same contribution, from a tensor with one value for each element that it reaches."""
+    def _through_part(self, solution: Solution) -> Contribution:
+        """The same contribution, from a tensor with one value for each element that it reaches.
+
+        That can be computed before the adjoints that it reads are overwritten.
+        """
         given, kept, summed = solution.contribution, _kept(solution), _summed(solution)
-        if not summed:
-            return given
-        (padded,) = Padder(self.stages, self.facts).padded([(given, _on_elements(solution))])
-        where, value = _split(padded)
-        adding = reducers.sum.instantiate([self.wide], False)
-        values = [operators.cast(value, self.wide)]
-        (sums,) = self.stages.reduce(f"{self.name}.part", kept, summed, adding, values, where)
+        name = f"{self.name}.part"
+        if summed:
+            (padded,) = Padder(self.stages, self.facts).padded([(given, _on_elements(solution))])
+            where, value = _split(padded)
+            adding = reducers.sum.instantiate([self.wide], False)
+            values = [operators.cast(value, self.wide)]
+            (part,) = self.stages.reduce(name, kept, summed, adding, values, where)
+        else:
+            (part,) = self.stages.compute(name, kept, guarded(given.guards, given.value))
         conditions = [guard.condition for guard in _on_elements(solution)]
         for index, span in zip(given.index, self.elements, strict=True):
             conditions += [index >= ZERO, index < span.extent]
         inside = within(kept, self.facts).simplify(operators.all_of(conditions))
-        return Contribution(tuple(kept), given.index, (Guard(inside),), sums(*variables(kept)))
+        return Contribution(tuple(kept), given.index, (Guard(inside),), part(*variables(kept)))
 
     def reaches_all(self, contribution: Contribution) -> bool:
         solutions = solve(contribution, self.facts) or []

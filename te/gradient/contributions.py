@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from ...ir.arith.analyzer import Analyzer
 from ...ir.definition import Dimension
-from ...ir.expr import FALSE, ZERO, Expr, Var, apply
+from ...ir.expr import FALSE, ZERO, Apply, Expr, TensorLoad, Var, apply
 from ...ir.indexing import to_index
 from ...ir.operators import zero
 from ...ir.tensor import Tensor
-from ...ir.traverse import substitute_all
+from ...ir.traverse import memory_nodes, substitute_all
 
 
 class Span(NamedTuple):
@@ -84,6 +84,13 @@ class Contribution:
         result = self.rebuilt(domain, substitute_all(self.expressions(), values))
         guards = (*map(Guard, conditions), *result.guards)
         return Contribution(result.domain, result.index, guards, result.value)
+
+
+def scalars_read(index: Expr) -> list[Tensor] | None:
+    """What an index reads, if that is only tensors of rank 0, which no guard has to protect."""
+    reads = [node for node in memory_nodes([index]) if not isinstance(node, Apply)]
+    tensors = [node.tensor for node in reads if isinstance(node, TensorLoad) and not node.operands]
+    return tensors if len(tensors) == len(reads) else None
 
 
 def whole(adjoint: Tensor) -> Contribution:

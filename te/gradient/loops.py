@@ -22,7 +22,6 @@ from .records import Records
 from .stages import Stages
 
 
-
 def wide_dtype(dtype: DType) -> DType:
     """The dtype of a sum over all the steps."""
     return FLOAT32 if dtype.bits == 16 else dtype
@@ -34,7 +33,11 @@ class Loop:
         self.steps = Span(op.counter.index, to_index(op.count))
         self.updates = dict(zip(op.state_placeholder, op.update, strict=True))
         inside = affected_by(self.updates, counters_of(op), op.update)
-        inside += (each.op for each in op.update if each not in self.updates)
+        for state, update in self.updates.items():
+            if update not in self.updates and update.op not in inside:
+                # It copies a captured tensor. The copy belongs to this loop alone.
+                inside.append(update.op)
+                (self.updates[state],) = update.op.input_tensors
         changing = {*inside, *(state.op for state in self.updates)}
         reads = dict.fromkeys(tensor for each in inside for tensor in sources_of(each))
         self.captured = [each for each in reads if each.op not in changing]

@@ -17,7 +17,7 @@ from ...ir.operation import ComputeOp, IterateOp, Operation, ScanOp, ScatterOp, 
 from ...ir.operators import all_of
 from ...ir.tensor import Tensor
 from ...ir.traverse import memory_nodes
-from .contributions import Guard, guarded, spans_over
+from .contributions import Guard, guarded, scalars_read, spans_over
 from .reindexing import size_of
 from .stages import Stages
 
@@ -46,11 +46,12 @@ class Records:
         self._op, self._stages, states = op, stages, set(op.state_placeholder)
         order = affected_by(states, counters_of(op), results)
         self._changing = {*states, *(tensor for each in order for tensor in each.outputs)}
-        own, readers = self._own_stages(), defaultdict[Tensor, list[Operation]](list)
+        self._own = self._own_stages() | {state.op for state in states}
+        readers: dict[Tensor, list[Operation]] = defaultdict(list)
         needed = set(results)
         for each in reversed([*(state.op for state in op.state_placeholder), *order]):
             for tensor in (x for x in each.outputs if readers[x] or x in needed):
-                may_keep = tensor in states or each in own
+                may_keep = each in self._own
                 if may_keep and self._keep_slices(tensor, readers[tensor]):
                     self.sliced.append(tensor)
                 elif tensor in states or (may_keep and self._is_worth_keeping(tensor)):
@@ -91,13 +92,18 @@ class Records:
             return False
         counter = self._op.counter.index
         known = {counter, *(x.index for e in (self._op.count, *tensor.shape) for x in e.variables)}
+
+        def is_fixed(index: Expr) -> bool:
+            scalars = scalars_read(index)
+            return (
+                scalars is not None
+                and all(x.op in self._own or x not in self._changing for x in scalars)
+                and known.issuperset(var.index for var in index.variables)
+            )
+
         groups: dict[tuple[int, ...], tuple[dict[int, Expr], list[TensorLoad]]] = {}
         for read in (x for reader in readers for x in _reads(reader) if x.tensor is tensor):
-            fixed = {
-                n: to_index(index)
-                for n, index in enumerate(read.operands)
-                if not index.reads_memory and known.issuperset(x.index for x in index.variables)
-            }
+            fixed = {n: to_index(x) for n, x in enumerate(read.operands) if is_fixed(x)}
             key = tuple(id(fixed.get(n)) for n in range(tensor.ndim))
             groups.setdefault(key, (fixed, []))[1].append(read)
         size = sum(

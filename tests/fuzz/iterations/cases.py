@@ -11,6 +11,7 @@ from ..outcomes import Outcome, summary
 from ..script import as_program
 from .checks import check_unrolled
 from .drawing import MOST_STEPS, LoopScript, draw_loops
+from .gradients import check_gradients
 from .schedules import CpuLoopScheduler, GpuLoopScheduler
 
 MODES = ("default", "tuned", "by hand", "by hand")
@@ -34,6 +35,9 @@ def draw(script, seed, target="llvm"):
     arguments, mode = draw_loops(script), mode_of(seed)
     if script.chance(0.15) and not script.is_large:
         check_unrolled(script.values, as_program(script.lines), MOST_STEPS)
+    if seed % 5 == 0 and not script.is_large:
+        compiled_for = target if seed % 4 == 0 else None
+        check_gradients(script.values, as_program(script.lines), MOST_STEPS, seed, compiled_for)
     tensors = [x for x in arguments if isinstance(script.values[x], te.Tensor) and x[0] == "A"]
     fixed = [x for x in tensors if not any(n.variables for n in script.values[x].shape)]
     chosen = [x for x in fixed if script.chance(0.6)] if script.chance(0.08) else []

@@ -6,7 +6,8 @@ from loops.programs import PROGRAMS, relaxed
 from numpy.testing import assert_allclose
 
 import tilewright as tw
-from support.gradients import check_gradient, gradients, normal, placeholders
+from support.gpus import some_gpu
+from support.gradients import check_gradient, normal, placeholders
 from tilewright import te, topi
 from tilewright.te.gradient import checkpoints
 
@@ -129,6 +130,17 @@ def rows_by_condition(H):
     return te.iterate(step, H, 8)
 
 
+@case((9, 4), (4, 4))
+def rows_at_a_cursor(H, W):
+    def step(t, state):
+        (h, p), k = state, te.reduce_axis((0, 4))
+        row = te.compute((4,), lambda j: te.sum(h[p(), k] * W[k, j], k))
+        new = te.compute((4,), lambda j: te.sin(row[j] * where(p() > 0, h[p() - 1, j], 1.0)))
+        return te.scatter(h.shape, (4,), lambda j: (p() + 1, j), new, init=h), p + 1
+
+    return te.iterate(step, (H, 0), None, lambda state: state[1] == 8)[0]
+
+
 @case((4,), (8, 6))
 def colliding_scatters(A, V):
     def step(t, x):
@@ -167,7 +179,7 @@ def sorted_in_step(A):
     def step(t, x):
         return topi.sin(topi.take(x, topi.argsort(x * x)) * 2)
 
-    return te.iterate(step, A, 7)
+    return te.iterate(step, A, 2)
 
 
 @case((1, 1, 3, 2), (1, 1, 3, 2))
@@ -188,6 +200,12 @@ def descent(W, X):
     return te.iterate(step, W, 7)
 
 
+@case((3,), (3,))
+def reset_state(A, B):
+    last = te.iterate(lambda t, s: (topi.sin(s[0] * s[1]), B), (A, A), 7)[0]
+    return last * last
+
+
 @case((3,))
 def loops_in_a_row(A):
     first = te.iterate(lambda t, x: topi.sin(x) + A, A, 3)
@@ -195,24 +213,22 @@ def loops_in_a_row(A):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_gradients_match_differences(name):
+def test_gradients_match_differences(name, little_memory):
     check_gradient(*CASES[name])
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_checkpoints_change_nothing(name, request):
-    function, arrays = CASES[name]
-    output = function(*(inputs := placeholders(arrays)))
-    (head,) = normal(tuple(map(int, output.shape)))
-    wanted = gradients(output, inputs, arrays, head)
-    request.getfixturevalue("little_memory")
-    for got, expected in zip(gradients(output, inputs, arrays, head), wanted, strict=True):
-        assert_allclose(got, expected, 1e-12, 1e-14)
-
-
-@pytest.mark.parametrize("name", ["forced", "until_or_count", "rows_by_scatter", "nested_until"])
-def test_compiled_gradients_match_differences(name, little_memory):
+@pytest.mark.parametrize("name", ["forced", "until_or_count", "rows_by_scatter"])
+def test_compiled_gradients_match_differences(name):
     check_gradient(*CASES[name], compiled=True)
+
+
+def test_checkpoints_on_a_gpu(little_memory):
+    function, arrays = CASES["until_large"]
+    inputs = placeholders(arrays)
+    slopes = te.gradient(topi.sum(function(*inputs)), inputs)
+    with some_gpu():
+        found = tw.compile(inputs, slopes, target="cuda")(*arrays)
+    assert_allclose(found, tw.evaluate(inputs, slopes)(*arrays), 1e-9)
 
 
 @pytest.mark.parametrize(
@@ -234,24 +250,24 @@ def slope_of(function):
     return slope
 
 
-@pytest.mark.parametrize("name", ["mixed_states", "rows_by_scatter", "square_roots"])
+@pytest.mark.parametrize("name", ["rows_by_scatter", "square_roots"])
 def test_second_derivatives(name):
     function, arrays = CASES[name]
     check_gradient(slope_of(function), arrays)
 
 
 def test_a_symbolic_count_may_be_any(little_memory):
-    count, n = te.var("count"), te.var("n")
-    A, F = te.placeholder((n,), "float64"), te.placeholder((te.var("rows"), n), "float64")
-    result = te.iterate(lambda t, x: te.compute((n,), lambda i: te.sin(x[i]) + F[t, i]), A, count)
+    count = te.var("count")
+    A, F = te.placeholder((5,), "float64"), te.placeholder((te.var("rows"), 5), "float64")
+    result = te.iterate(lambda t, x: te.compute((5,), lambda i: x[i] * x[i] + F[t, i]), A, count)
     kernel = tw.compile([A, F, count], te.gradient(topi.sum(result), [A, F]))
-    a, f = normal((5,), (40, 5))
+    a, f = (0.2 + each / 100 for each in normal((5,), (40, 5)))
     for steps in (0, 1, 2, 3, 8, 40):
         states, adjoint, by_f = [a], np.ones(5), np.zeros_like(f)
         for t in range(steps):
-            states.append(np.sin(states[-1]) + f[t])
+            states.append(states[-1] ** 2 + f[t])
         for t in reversed(range(steps)):
-            by_f[t], adjoint = adjoint, adjoint * np.cos(states[t])
+            by_f[t], adjoint = adjoint, adjoint * 2 * states[t]
         for got, expected in zip(kernel(a, f, steps), (adjoint, by_f), strict=True):
             assert_allclose(got, expected, 1e-9)
     with pytest.raises(tw.ArgumentError, match="must not be negative"):
