@@ -10,6 +10,7 @@ and nothing else. A loop that the schedule prefetches for is left alone.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -19,7 +20,7 @@ import numpy as np
 from ..ir.arith.affine import Affine, affine
 from ..ir.buffer import Buffer
 from ..ir.dtype import INDEX
-from ..ir.expr import Const, Load, operator_of
+from ..ir.expr import ONE, Const, Load, operator_of
 from ..ir.operators import binary
 from ..ir.semantics import APPROXIMATE
 from ..ir.statement import (
@@ -83,7 +84,7 @@ def overlap_transfers(function: Function, target: Target) -> Function:
 
     if target.architecture != "x86_64":
         return function
-    shapes = (x.shape[:1] for x in function.parameters if isinstance(x, Buffer))
+    shapes = ((*x.shape[:1], *x.strides) for x in function.parameters if isinstance(x, Buffer))
     size = np.array([_SAMPLE_SIZE])
     sizes = Points({var: size for shape in shapes for each in shape for var in each.variables})
     return function.with_body(visit(function.body, ()))
@@ -135,7 +136,7 @@ def _is_far(buffer: Buffer) -> bool:
 def _most_lines(regions: Sequence[Region], target: Target) -> int:
     """Requests gain nothing unless the lines stay in a nearer cache than they come from."""
     first, second, _ = target.cache_bytes
-    sizes = {each.buffer: each.buffer.size() for each in regions}
+    sizes = {each.buffer: math.prod(each.buffer.shape, start=ONE) for each in regions}
     total = sum(int(n) * x.dtype.itemsize for x, n in sizes.items() if isinstance(n, Const))
     # The other half holds the scratch and this tile's inputs.
     return (second if total > second else first) // 2 // target.cache_line_bytes

@@ -6,12 +6,13 @@ fills only the second-level cache. A buffer that a loop nest prefetches already 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from ..ir.arith.affine import Affine, affine
-from ..ir.buffer import Buffer
-from ..ir.expr import ONE, TRUE, Const, Expr, Load, Var, apply, index_constant, operator_of
+from ..ir.buffer import Buffer, ViewBuffer
+from ..ir.expr import ONE, TRUE, ZERO, Const, Expr, Load, Var, apply, index_constant, operator_of
 from ..ir.statement import (
     Bind,
     For,
@@ -58,7 +59,7 @@ class _Stream:
 
 
 def is_large(buffer: Buffer, least_bytes: int = _SMALLEST_BUFFER_BYTES) -> bool:
-    size = buffer.size()
+    size = math.prod(buffer.shape, start=ONE) if isinstance(buffer, ViewBuffer) else buffer.size()
     return isinstance(size, Const) and int(size) * buffer.dtype.itemsize >= least_bytes
 
 
@@ -99,8 +100,19 @@ def _prefetches(stream: _Stream, loop: For, outer: Var | None, line: int) -> Ite
         # A stencil finds in the cache each row that it read as a lower one before.
         if not any(down > step and abs(other - start - down) < step for other, _ in ranges):
             for offset in range(0, step, line // size):
-                ahead = index_constant(start + offset + _DISTANCE_BYTES // size)
+                ahead: Expr = index_constant(start + offset + _DISTANCE_BYTES // size)
+                if is_row and (gap := _gap(buffer)) is not None:
+                    column = loop.var * step + (offset + _DISTANCE_BYTES // size)
+                    ahead = ahead + column // row * gap
                 yield Prefetch(buffer, (apply("add", base.to_expr(), ahead),), stream.is_written)
+
+
+def _gap(buffer: Buffer) -> Expr | None:
+    """The elements between one row of a slice and the next."""
+    if not isinstance(buffer, ViewBuffer) or len(buffer.shape) < 2 or any(buffer.backward):
+        return None
+    pitch, step = buffer.strides[-2:]
+    return pitch - buffer.shape[-1] if step is ONE and pitch is not ZERO else None
 
 
 def _longest(loop: For) -> int:

@@ -156,7 +156,7 @@ def test_large_views_are_not_copied():
         lambda: built(a, out),
         lambda: lowered(tw.nd.from_dlpack(a), out),
         lambda: traced(a, out=out),
-        lambda: topi.negative(a, out=out),
+        lambda: topi.multiply(a, -1, out=out),
     ]:
         out[...] = 0
         assert peak_bytes(call) < a.nbytes / 10
