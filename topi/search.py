@@ -20,9 +20,6 @@ from .stages import clamped, picked, stage
 from .summation import count_of
 from .utils import get_const_tuple, prod, unravel_index
 
-# Searches that advance together, so that their loads overlap.
-_SEARCHES = 16
-
 
 @roles()
 def unique(data: Tensor, is_sorted: Any = True, return_counts: Any = False) -> list[Tensor]:
@@ -87,7 +84,8 @@ def argwhere(output_shape: Any, condition: Tensor) -> Tensor:
         flags, slots = map(builder.buffer_ptr, [*ins, *outs])
         count = builder.allocate(INT64, 1, "count", scope="local")
         count[0] = 0
-        # Every element writes the next free slot, which costs less than a branch on each.
+        # Every element writes the next free slot, which costs less than a branch on each. A running
+        # sum and a scatter would take a second pass over a large tensor.
         with builder.for_range(0, size) as i:
             slots[count[0]] = i.astype(INT32)
             count[0] += truth(flags[i]).astype(INT64)
@@ -123,7 +121,6 @@ def searchsorted(
     *batch, length = shape
     if batch:
         operands.same_shape("values", extents, [*batch, None])
-    rows, count = prod(batch), prod(extents[len(batch) :])
     position = operators.as_expr(length).dtype
     for dtype in (position, out_dtype):
         operands.fits("a place", length, dtype)
@@ -134,33 +131,16 @@ def searchsorted(
         is_less = (first < second) | (te.isnan(second) & ~te.isnan(first))
         return ~is_less if right else is_less
 
-    def statements(ins: Any, outs: Any) -> Any:
-        builder = tir.ir_builder.create()
-        sequence, wanted, places = map(builder.buffer_ptr, [*ins, *outs])
-        groups = (count + (_SEARCHES - 1)) // _SEARCHES
-        with (
-            builder.for_range(0, rows, "row", kind="parallel") as row,
-            builder.for_range(0, groups, "group", kind="parallel") as group,
-        ):
-            first, outer = group * _SEARCHES, unravel_index(row, batch)
-            lanes = te.min(count - first, _SEARCHES)
-            passed = builder.allocate(position, _SEARCHES, "passed", scope="local")
-            with builder.for_range(0, lanes, "lane") as lane:
-                passed[lane] = 0
-            with builder.for_range(0, steps, "step") as step:
-                stride = builder.let("stride", operators.cast(1, position) << (steps - 1 - step))
-                with builder.for_range(0, lanes, "lane") as lane:
-                    probe = builder.let(
-                        "probe", passed[lane] + te.min(stride, length - passed[lane])
-                    )
-                    element = sequence[[*outer, clamped(probe - 1, length)]]
-                    value = wanted[[*outer, first + lane] if batch else first + lane]
-                    passed[lane] = operators.select(precedes(element, value), probe, passed[lane])
-            with builder.for_range(0, lanes, "lane") as lane:
-                places[row * count + first + lane] = passed[lane].astype(out_dtype)
-        return builder.get()
+    def advance(step: Expr, passed: Tensor) -> Tensor:
+        stride = operators.cast(1, position) << (steps - 1 - step).astype(position)
 
-    found: Tensor = te.extern(
-        [extents], [sorted_sequence, values], statements, f"T_{name}", out_dtype, tag=name
-    )
-    return found
+        def element(i: list[Var]) -> Expr:
+            probe = passed(i) + te.min(stride, length - passed(i))
+            last = sorted_sequence(*i[: len(batch)], clamped(probe - 1, length))
+            return operators.select(precedes(last, values(i)), probe, passed(i))
+
+        return stage(extents, element, f"{name}_step")
+
+    start = stage(extents, lambda _: operators.zero(position), f"{name}_start")
+    found = te.iterate(advance, start, steps, name=f"{name}_places")
+    return stage(extents, lambda i: found(i).astype(out_dtype), f"T_{name}", name)

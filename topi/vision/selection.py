@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from ... import te
 from ...ir.dtype import INT32
-from ...ir.operators import cast, select
+from ...ir.expr import Expr, Var
+from ...ir.operators import cast, select, zero
 from ...ir.tensor import Tensor
-from ...te import ir_builder
 from ..operands import Operands
 from ..roles import roles
-from ..stages import accumulator, narrowed, picked, stage
+from ..stages import accumulator, clamped, narrowed, picked, stage
 from .suppression import overlap, upright
 
 
@@ -45,35 +46,38 @@ def soft_non_max_suppression(
         lambda i: picked(i[0], upright([boxes(i[1], n).astype(dtype) for n in range(4)])),
         "nms_corners",
     )
-    gone = cast(-math.inf, dtype)
+    gone, (most, least, width) = cast(-math.inf, dtype), (settings[n] for n in range(3))
+    k = te.reduce_axis((0, count), "k")
 
-    def body(ins: list[Any], outs: list[Any]) -> Any:
-        ib = ir_builder.create()
-        corner, given, setting, indices, kept, total = map(ib.buffer_ptr, [*ins, *outs])
-        most, least, width = (ib.let(name, setting[n]) for n, name in enumerate(scalars))
-        live = ib.allocate(dtype, [count], "live")
-        best, place = ib.allocate(dtype, [1], "best"), ib.allocate(INT32, [1], "place")
-        with ib.for_range(0, count, "j", kind="vectorize") as j:
-            live[j] = given[j].astype(dtype)
-        total[0] = 0
-        with ib.for_range(0, room, "rank") as rank:
-            indices[rank], kept[rank] = 0, cast(0, dtype)
-            with ib.if_scope(total[0].equal(rank)):
-                best[0], place[0] = least, -1
-                with ib.for_range(0, count, "j") as j, ib.if_scope(live[j] > best[0]):
-                    best[0], place[0] = live[j], j.astype(INT32)
-                with ib.if_scope(place[0] >= 0):
-                    at = ib.let("at", place[0])
-                    indices[rank], kept[rank], live[at] = at, best[0], gone
-                    total[0] += 1
-                    own = [ib.let(f"corner{n}", corner[n, at]) for n in range(4)]
-                    with ib.for_range(0, count, "k", kind="vectorize") as k:
-                        iou = overlap(own, [corner[n, k] for n in range(4)])
-                        faded = live[k] * te.exp(-0.5 / width * iou * iou)
-                        value = select(width > 0, faded, select(iou > most, gone, live[k]))
-                        live[k] = select(live[k] > least, value, gone)
-        return ib.get()
+    def if_live(score: Expr) -> Expr:
+        return select(score > least, score, gone)
 
-    shapes, inputs = [[room], [room], [1]], [corners, scores, settings]
-    indices, kept, total = te.extern(shapes, inputs, body, "soft_nms", [INT32, dtype, INT32])
-    return [indices, narrowed(kept, scores.dtype), stage([], lambda _: total(0), "nms_count")]
+    def pick(rank: Expr, state: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        live, indices, kept, total, _ = state
+        best = stage([], lambda _: te.max(live[k], axis=k), "nms_best")
+        first = stage([], lambda _: te.min(k, axis=k, where=live[k].equal(best())), "nms_first")
+        is_found = best() > gone
+
+        def faded(i: list[Var]) -> Expr:
+            own, other = ([corners[n, j] for n in range(4)] for j in (clamped(first(), count), *i))
+            iou = overlap(own, other)
+            soft = live(i) * te.exp(-0.5 / width * iou * iou)
+            value = select(width > 0, soft, select(iou > most, gone, live(i)))
+            return select(i[0].equal(first()) | live(i).equal(gone), gone, if_live(value))
+
+        def recorded(old: Tensor, new: Tensor) -> Tensor:
+            value = select(is_found, new().astype(old.dtype), zero(old.dtype))
+            return stage([room], lambda i: select(i[0].equal(rank), value, old(i)), "nms_picks")
+
+        return (
+            stage([count], faded, "nms_live"),
+            recorded(indices, first),
+            recorded(kept, best),
+            stage([], lambda _: total() + is_found.astype(INT32), "nms_count"),
+            stage([], lambda _: ~is_found, "nms_done"),
+        )
+
+    live = stage([count], lambda i: if_live(scores(i).astype(dtype)), "nms_scores")
+    unused = [stage([room], lambda _, x=x: zero(x), "nms_unused") for x in (INT32, dtype)]
+    state = te.iterate(pick, (live, *unused, 0, False), room, lambda s: s[-1], name="soft_nms")
+    return [state[1], narrowed(state[2], scores.dtype), state[3]]

@@ -1,4 +1,4 @@
-"""The two sequential steps of detection: dropping boxes that overlap, and closing the gaps."""
+"""Two steps of detection: dropping boxes that overlap, and closing the gaps."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from ...ir.operators import cast, select
 from ...ir.tensor import Tensor
 from ...te import ir_builder
 from ..interpolation import working_dtype
+from ..scan import cumsum
 from ..sort import argsort
 from ..stages import picked, stage
 
@@ -41,7 +42,7 @@ def ranked(shape: Sequence[Any], score: Entry, competes: Entry, name: str) -> Te
 class Compacted(NamedTuple):
     """For each row, the places where a condition holds, and how many there are."""
 
-    places: Tensor
+    places: Entry  # 0 beyond the count
     counts: Tensor
 
     def take(self, row: Any, rank: Any, value: Callable[[Expr], Expr], filler: int) -> Expr:
@@ -51,22 +52,20 @@ class Compacted(NamedTuple):
 
 
 def compacted(shape: Sequence[Any], holds: Entry, name: str) -> Compacted:
-    def body(ins: list[Any], outs: list[Any]) -> Any:
-        ib = ir_builder.create()
-        flags, places, counts = map(ib.buffer_ptr, [*ins, *outs])
-        with ib.for_range(0, shape[0], "row", kind="parallel") as row:
-            count = ib.allocate(INT32, [1], "count", scope="local")
-            count[0] = 0
-            with ib.for_range(0, shape[1], "place") as place:
-                # Writing every place, and keeping only some, needs no branch.
-                places[row, place] = 0
-                places[row, count[0]] = place.astype(INT32)
-                count[0] += flags[row, place].astype(INT32)
-            counts[row] = count[0]
-        return ib.get()
-
-    flags = stage(shape, lambda i: holds(*i), f"{name}_flags")
-    return Compacted(*te.extern([shape, shape[:1]], [flags], body, name, INT32))
+    rows, length = shape
+    seen = cumsum(stage(shape, lambda i: holds(*i).astype(INT32), f"{name}_flags"), 1)
+    # The place of rank r follows the last at which r have been seen, so no branch is needed.
+    places = te.scatter(
+        [rows, length + 1],
+        shape,
+        lambda r, j: (r, seen[r, j]),
+        lambda r, j: cast(j + 1, INT32),
+        name=name,
+    )
+    counts = stage(
+        [rows], lambda i: te.if_then_else(length > 0, seen(*i, te.max(length - 1, 0)), 0), "counts"
+    )
+    return Compacted(lambda row, rank: select(rank < counts(row), places(row, rank), 0), counts)
 
 
 def upright(box: Sequence[Expr]) -> list[Expr]:
