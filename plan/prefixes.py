@@ -20,7 +20,7 @@ _WIDEST_TILE, _NARROWEST_TILE = 8192, 1024
 _SHORTEST_IN_LANES = 4
 _ENOUGH_TASKS = 64
 # With fewer blocks, going over each twice costs more than a second thread saves.
-_LEAST_BLOCKS = 4
+_LEAST_BLOCKS = 12
 _TWO_PASSES = 1.5
 
 
@@ -94,7 +94,7 @@ def _unbounded(axis: Axis) -> Axis:
 def _block_bytes(context: Context) -> int:
     """A block's terms should still be in the second-level cache when it is gone over again."""
     capacity = int(machine_of(context.target, 1).memories[1].capacity)
-    return 1 << (capacity // 4).bit_length() - 1
+    return 1 << (capacity // 8).bit_length() - 1
 
 
 def _tile(view: View, inner: Sequence[Axis], tasks: int) -> tuple[list[Axis], list[Axis]]:

@@ -6,20 +6,20 @@ Along the axis itself:
 - lanes fold a vector of terms in log2(lanes) steps, by Sklansky's method;
 - threads take blocks, and go over each twice: for its total, and again for its elements.
 
-Each element is then one fixed tree over all the terms, of which the later ones are left out. So a
-running sum of positive floats never falls, and a term of zero leaves it as it is.
+Each element is then one fixed tree over all the terms, of which the later ones are left out. So
+rounding does not make a running sum of positive floats fall, nor move it at a term of zero.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence, Set
-from typing import NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from ...ir.buffer import Buffer
-from ...ir.expr import ONE, TRUE, ZERO, Const, Expr, Var, index_constant
+from ...ir.expr import ONE, TRUE, ZERO, Const, Expr, Var, index_constant, operator_of
 from ...ir.operators import all_of, binary, select
-from ...ir.statement import For, If, Origin, Statement, block
+from ...ir.statement import For, If, LoopKind, Origin, Statement, block
 from ...ir.target import Target
 from ...ir.tensor import Tensor
 from ...ir.traverse import substitute_all
@@ -36,6 +36,27 @@ from .storage import Element, new_buffer, write
 
 Values = Sequence[Expr]
 _MOST_LANES = 16
+# With fewer, rounds cost more than threads save, so a length that turns out short takes one pass.
+_FEWEST_BLOCKS = 6
+
+
+class _Run(NamedTuple):
+    """The steps from `first` to `stop`, whose terms are folded into `running`."""
+
+    running: Sequence[Element]
+    first: Expr
+    stop: Expr
+    stored: Expr | None = None  # the first step whose element is stored, if any is
+    base: Values = ()  # the fold of all before `first`, unless `running` starts as that
+
+
+class _Vectors(NamedTuple):
+    """The statements of a run in lanes: before its loop, in it and after it."""
+
+    carried: Sequence[Buffer]
+    start: Statement
+    step: Statement
+    end: Statement
 
 
 def _loads(elements: Sequence[Element]) -> list[Expr]:
@@ -191,97 +212,138 @@ class _Carrier:
             return self._join(chosen(lower, self.neutral), mine)
         return chosen(self._join(lower, mine), mine)
 
-    def _sweep(
-        self,
-        running: Sequence[Element],
-        first: Expr,
-        stop: Expr,
-        stored: Expr | None,
-        base: Values = (),
-    ) -> Statement:
-        """Fold the terms of some steps into `running`, and store the elements from step `stored`
-        on, each after the `base` if there is one."""
+    def _stores(self, run: _Run, step: Expr, values: Values) -> list[Statement]:
+        if run.stored is None:
+            return []
+        is_wanted = all_of([step < run.stop, TRUE if run.stored is ZERO else step >= run.stored])
+        return [self._store(step, self._join(run.base, values) if run.base else values, is_wanted)]
+
+    def _newest(self, run: _Run, step: Expr) -> tuple[Expr, Expr]:
+        """How many terms come before the one that a step adds, and whether it adds one."""
         (lead,) = self.writer.resolve([self.prefix.lead])
+        return step + lead - ONE, all_of([step < run.stop, step + lead >= ONE])
 
-        def store(step: Expr, values: Values, exists: Expr) -> list[Statement]:
-            if stored is None:
-                return []
-            is_wanted = exists if stored is ZERO else all_of([exists, step >= stored])
-            return [self._store(step, self._join(base, values) if base else values, is_wanted)]
+    def _sweep(self, *runs: _Run) -> Statement:
+        """One loop for all the runs, of which the first is the longest."""
+        step, length = Var(self.prefix.axis.axis.name), runs[0].stop - runs[0].first
+        if self.lanes > 1:
+            parts = [self._vectors(run, step) for run in runs]
+            count = ceiling_quotient(length, index_constant(self.lanes))
+            loop = For(step, ZERO, count, block(x.step for x in parts), "serial", self.origin)
+            statements = [*(x.start for x in parts), loop, *(x.end for x in parts)]
+            return block(statements, (buffer for x in parts for buffer in x.carried))
+        body = []
+        for run in runs:
+            body.append(self._fold_term(run.running, *self._newest(run, run.first + step)))
+            body += self._stores(run, run.first + step, _loads(run.running))
+        return For(step, ZERO, length, self._each(block(body)), "serial", self.origin)
 
-        step = Var(self.prefix.axis.axis.name)
-        if self.lanes == 1:
-            update = self._fold_term(running, step + lead - ONE, step + lead >= ONE)
-            body = self._each(block([update, *store(step, _loads(running), TRUE)]))
-            return For(step, first, stop, body, "serial", self.origin)
+    def _vectors(self, run: _Run, step: Var) -> _Vectors:
         lane, width = Var("lane"), index_constant(self.lanes)
-        own = first + step * width + lane
-        counts, terms = self._term(own + lead - ONE, all_of([own < stop, own + lead >= ONE]))
+        own = run.first + step * width + lane
+        counts, terms = self._term(*self._newest(run, own))
         terms = [select(counts, *x, "if_then_else") for x in zip(terms, self.neutral, strict=True)]
-        carried, scratch = self._buffers("carried", width), [self._buffers("terms", width)]
+        carried = self._buffers("carried", width)
+        mine = _at(carried, lane)
+        before = _loads(mine)
+        if run.stored is None and self._may_total_by_lanes():
+            start = self._in_lanes(lane, write(mine, self.neutral))
+            add = self._in_lanes(lane, write(mine, self._join(before, terms)))
+            end = write(run.running, self._join(_loads(run.running), before))
+            return _Vectors(carried, start, add, For(lane, ZERO, width, end))
+        scratch = [self._buffers("terms", width)]
         statements = [write(_at(scratch[0], lane), terms)]
         for level in range(self.lanes.bit_length() - 1):
             values = self._doubled(scratch[-1], lane, 1 << level)
             scratch.append(self._buffers("folds", width))
             statements.append(write(_at(scratch[-1], lane), values))
-        before, folds = _loads(_at(carried, lane)), scratch[-1]
-        scratch.append(results := self._buffers("results", width))
+        folds, results = scratch[-1], self._buffers("results", width)
         statements.append(write(_at(results, lane), self._join(before, _loads(_at(folds, lane)))))
-        statements += store(own, _loads(_at(results, lane)), own < stop)
+        statements += self._stores(run, own, _loads(_at(results, lane)))
         total = _loads(_at(results, width - ONE))
         if is_plain(self.reducer):
             # The same value, without a shuffle in the chain from one vector to the next.
             total = self._join(before, _loads(_at(folds, width - ONE)))
-        statements.append(write(_at(carried, lane), total))
-        body = block(
-            (self._in_lanes(lane, each) for each in statements), (x for y in scratch for x in y)
+        statements.append(write(mine, total))
+        buffers = (buffer for each in (*scratch, results) for buffer in each)
+        return _Vectors(
+            carried,
+            self._in_lanes(lane, write(mine, _loads(run.running))),
+            block((self._in_lanes(lane, each) for each in statements), buffers),
+            write(run.running, _loads(_at(carried, ZERO))),
         )
-        start = self._in_lanes(lane, write(_at(carried, lane), _loads(running)))
-        loop = For(step, ZERO, ceiling_quotient(stop - first, width), body, "serial", self.origin)
-        return block([start, loop, write(running, _loads(_at(carried, ZERO)))], carried)
 
-    def _in_blocks(self, running: Sequence[Element], stop: Expr, stored: Expr) -> Statement:
-        """Rounds of as many blocks as the parallel loop has, which find them still in the cache."""
-        assert self.tasks is not None
-        place = self.own.index(self.tasks)
-        extents = [loop.extent for loop in self.own[place + bool(not place) :]]
-        if not all(isinstance(extent, Const) for extent in extents):
-            self._refuse("its blocks have no constant size", "split the axis by constant factors")
-        sizes = [max(int(x), 1) for x in extents if isinstance(x, Const)]
-        size = index_constant(math.prod(sizes[bool(place) :]))
-        count = ceiling_quotient(self.prefix.axis.extent, size)
-        count = index_constant(sizes[0]) if place else binary("max", count, ONE)
-        turn, task = Var("round"), Var(self.tasks.axis.name)
-        first = (turn * count + task) * size if place else task * size
-        tasks = ceiling_quotient(stop - (turn * count * size if place else ZERO), size)
-        tasks, end = binary("min", tasks, count), binary("min", first + size, stop)
-        totals, bases = (
-            self._buffers(x, count, *self.sides, scope="") for x in ("totals", "bases")
+    def _may_total_by_lanes(self) -> bool:
+        """Whether a block's total may be folded in another order than its elements are.
+
+        It must not round differently, unless only in digits that its terms never had.
+        """
+        pairs = zip(self.reducer.result, self.definition.values, strict=True)
+        return is_plain(self.reducer) and all(
+            not term.dtype.is_float
+            or operator_of(result) in ("min", "max")
+            or (operator_of(term) == "cast" and term.operands[0].dtype.bits < term.dtype.bits)
+            for result, term in pairs
         )
+
+    def _block_sizes(self, tasks: Loop) -> tuple[Expr, Expr | None]:
+        """The steps in a block, and the blocks in a round if there are rounds."""
+        place = self.own.index(tasks)
+        extents = [loop.extent for loop in self.own[max(place, 1) :]]
+        sizes = [max(int(extent), 1) for extent in extents if isinstance(extent, Const)]
+        if len(sizes) < len(extents):
+            self._refuse("its blocks have no constant size", "split the axis by constant factors")
+        count = index_constant(sizes.pop(0)) if place else None
+        return index_constant(math.prod(sizes)), count
+
+    def _in_blocks(self, whole: _Run, tasks: Loop) -> Statement:
+        """A task finds the total of its next block while it stores this one, so that reading and
+        writing overlap as in one pass, and each block is still in the cache when its turn comes."""
+        size, per_round = self._block_sizes(tasks)
+        blocks = binary("max", ceiling_quotient(self.prefix.axis.extent, size), ONE)
+        count = blocks if per_round is None else per_round
+        turn, task, stride = Var("round"), Var(tasks.axis.name), count * size
+        totals = self._buffers("totals", count, *self.sides, scope="")
+        bases = self._buffers("bases", count, *self.sides, scope="")
         total, base = self._tile(totals, task), self._tile(bases, task)
 
-        def on_threads(stores: bool) -> Statement:
-            buffers = self._buffers("running", *self.sides)
-            own = self._tile(buffers)
-            statements = [self._each(write(own, self.neutral))]
-            if stores:
-                kept = self._buffers("base", *self.sides)
-                statements.append(self._each(write(self._tile(kept), _loads(base))))
-                statements.append(self._sweep(own, first, end, stored, _loads(self._tile(kept))))
-                buffers += kept
-            else:
-                statements.append(self._sweep(own, first, end, None))
-                statements.append(self._each(write(total, _loads(own))))
-            return For(task, ZERO, tasks, block(statements, buffers), "parallel", self.origin)
+        def over_tasks(origin: Expr, body: Statement, kind: LoopKind) -> Statement:
+            busy = binary("min", ceiling_quotient(whole.stop - origin, size), count)
+            return For(task, ZERO, busy, body, kind, self.origin)
 
-        advance = write(running, self._join(_loads(running), _loads(total)))
-        between = For(task, ZERO, tasks, self._each(block([write(base, _loads(running)), advance])))
-        body = block([on_threads(False), between, on_threads(True)])
-        if place:
-            body = For(turn, ZERO, ceiling_quotient(stop, count * size), body)
-        return If(
-            stop > size, block([body], [*totals, *bases]), self._sweep(running, ZERO, stop, stored)
-        )
+        def on_threads(stored: Expr | None, totalled: Expr | None) -> Statement:
+            """Store the round that starts at one step, and total the one that starts at another."""
+            buffers: list[Buffer] = []
+            starts, runs, ends = [], [], []
+
+            def local(role: str, values: Values) -> list[Element]:
+                buffers.extend(own := self._buffers(role, *self.sides))
+                starts.append(self._each(write(self._tile(own), values)))
+                return self._tile(own)
+
+            def run(origin: Expr, *rest: Any) -> _Run:
+                first = origin + task * size
+                stop = binary("min", first + size, whole.stop)
+                return _Run(local("running", self.neutral), first, stop, *rest)
+
+            if stored is not None:
+                runs.append(run(stored, whole.stored, _loads(local("base", _loads(base)))))
+            if totalled is not None:
+                runs.append(run(totalled))
+                ends.append(self._each(write(total, _loads(runs[-1].running))))
+            body = block([*starts, self._sweep(*runs), *ends], buffers)
+            return over_tasks(ZERO if stored is None else stored, body, "parallel")
+
+        origin = ZERO if per_round is None else turn * stride
+        before = _loads(whole.running)
+        advance = [write(base, before), write(whole.running, self._join(before, _loads(total)))]
+        between = over_tasks(origin, self._each(block(advance)), "serial")
+        body = block([between, on_threads(origin, None if per_round is None else origin + stride)])
+        if per_round is not None:
+            body = For(turn, ZERO, ceiling_quotient(whole.stop, stride), body)
+        body = block([on_threads(None, ZERO), body], [*totals, *bases])
+        least = size if per_round is None else size * _FEWEST_BLOCKS
+        return If(whole.stop > least, body, self._sweep(whole))
 
     def _steps(self) -> tuple[Expr, Expr]:
         """The range of the steps whose elements are stored."""
@@ -306,13 +368,11 @@ class _Carrier:
         (lead,) = self.writer.resolve([self.prefix.lead])
         before = For(count, ZERO, lead - ONE, self._fold_term(running, count, TRUE))
         start = self._each(block([write(running, initial), before]))
-        if self.tasks is None:
-            steps = self._sweep(running, ZERO, stop, stored)
-        else:
-            steps = self._in_blocks(running, stop, stored)
+        whole = _Run(running, ZERO, stop, stored)
+        steps = self._sweep(whole) if self.tasks is None else self._in_blocks(whole, self.tasks)
         body = only_if(stored < stop, block([start, steps], buffers))
-        whole = self.writer.outline(self.writer.guards.at, body)
-        return Outline(whole.loops[: self.first], whole.levels[: self.first + 1], body)
+        outer = self.writer.outline(self.writer.guards.at, body)
+        return Outline(outer.loops[: self.first], outer.levels[: self.first + 1], body)
 
 
 def carried_outline(

@@ -184,6 +184,22 @@ def test_blocks_give_one_answer_on_any_threads_and_never_fall():
     assert_array_equal(np.diff(results[0]) == 0, x[1:] == 0)
 
 
+@pytest.mark.parametrize("name", ["cumsum", "linear", "suffix"])
+def test_rounds_of_blocks(name):
+    define, reference = SPELLINGS[name]
+    X = like(integers(1), symbolic=True)
+    P = define(X)
+    s = te.create_schedule(P.op)
+    scans = [stage.op.output(0) for stage in s.stages if isinstance(stage.op, te.ScanOp)]
+    s.carry(carried := [*scans, P][0])
+    blocks, inner = s[carried].split(s[carried].op.axis[0], 24)
+    s[carried].parallel(s[carried].split(blocks, 3)[1])
+    s[carried].vectorize(inner)
+    kernel = tw.compile([X], P, schedule=s)
+    for length in (0, 100, 216, 217, 500):
+        assert_array_equal(kernel(x := integers(length)), reference(x))
+
+
 def test_special_floats():
     x = np.float32([-0.0] * 20 + [1, np.inf, 2, np.nan] + [3] * 20)
     assert topi.cumsum(x)[:23].tobytes() == x.cumsum()[:23].tobytes()
