@@ -6,9 +6,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewright as tw
 from tilewright import te, topi
+from tilewright.plan.planner import plan_computation
 
 GENERATOR = np.random.default_rng(0)
 DOUBLING = te.comm_reducer(lambda x, y: x * 2 + y, lambda dtype: te.const(0, dtype), "doubling")
+
+
+def for_two_threads(inputs, result):
+    return tw.compile(inputs, result, schedule=plan_computation(result, None, (), 2).schedule)
 
 
 def has_copies(kernel):
@@ -29,7 +34,9 @@ def on_any_threads(kernel, *arrays):
 def test_weights_are_added_to_the_init_once(length):
     K, W = te.placeholder((length,), "int32"), te.placeholder((length,), "float64")
     B = te.placeholder((9,), "float64")
-    kernel = tw.compile([K, W, B], te.scatter((9,), K.shape, K, W, te.sum, B, lambda p: K[p] >= 0))
+    kernel = for_two_threads(
+        [K, W, B], te.scatter((9,), K.shape, K, W, te.sum, B, lambda p: K[p] >= 0)
+    )
     i, w, b = GENERATOR.integers(-1, 9, 300_001, "int32"), GENERATOR.random(300_001), np.ones(9)
     assert has_copies(kernel)
     assert_allclose(on_any_threads(kernel, i, w, b), 1 + np.bincount(i + 1, w)[1:], 1e-12)
@@ -42,12 +49,12 @@ def test_channels_and_rows():
     x = GENERATOR.integers(0, 16, (5, 30_001, 3), "uint8")
     X = te.placeholder(x.shape, "uint8")
     H = te.scatter((3, 16), X.shape, lambda y, z, c: (c, X[y, z, c]), 1, te.sum)
-    kernel = tw.compile([X], H)
+    kernel = for_two_threads([X], H)
     assert has_copies(kernel)
     assert_array_equal(on_any_threads(kernel, x), [np.bincount(x[..., c].flat) for c in range(3)])
-    rows, ids = GENERATOR.random((30_001, 20), "float32"), GENERATOR.integers(0, 5, 30_001)
+    rows, ids = GENERATOR.random((30_001, 70), "float32"), GENERATOR.integers(0, 5, 30_001)
     R, K = te.placeholder(rows.shape), te.placeholder(ids.shape, "int64")
-    kernel = tw.compile([R, K], topi.segment.max(R, K, 5))
+    kernel = for_two_threads([R, K], topi.segment.max(R, K, 5))
     assert has_copies(kernel)
     assert_array_equal(on_any_threads(kernel, rows, ids), [rows[ids == n].max(0) for n in range(5)])
 
