@@ -78,6 +78,9 @@ def soft_non_max_suppression(
         )
 
     live = stage([count], lambda i: if_live(scores(i).astype(dtype)), "nms_scores")
-    unused = [stage([room], lambda _, x=x: zero(x), "nms_unused") for x in (INT32, dtype)]
-    state = te.iterate(pick, (live, *unused, 0, False), room, lambda s: s[-1], name="soft_nms")
+    indices = stage([room], lambda _: zero(INT32), "nms_indices")
+    kept = stage([room], lambda _: zero(dtype), "nms_kept")
+    state = te.iterate(
+        pick, (live, indices, kept, 0, False), room, lambda s: s[-1], name="soft_nms"
+    )
     return [state[1], narrowed(state[2], scores.dtype), state[3]]
