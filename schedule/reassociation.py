@@ -125,7 +125,7 @@ def _is_proved(reducer: Reducer, sources: tuple[_Source, ...]) -> bool:
 
 
 def _sources(definition: Definition) -> tuple[_Source, ...]:
-    first, reducer, last = definition.values[0], definition.reducer, definition.domain[-1]
+    first, reducer, last = definition.values[0], definition.reducer, definition.domain[-1:]
     if isinstance(first, TensorLoad) and isinstance(op := first.tensor.op, ComputeOp | ScatterOp):
         # The partial results of `rfactor` are not arbitrary data, but folds of the original.
         earlier = op.definition.reducer
@@ -135,7 +135,7 @@ def _sources(definition: Definition) -> tuple[_Source, ...]:
     for value in definition.values:
         while operator_of(value) == "cast":
             value = value.operands[0]
-        if value is last.var and last.axis.iter_type == IterVar.CommReduce:
+        if any(value is x.var and x.axis.iter_type == IterVar.CommReduce for x in last):
             sources.append("position")
         else:
             sources.append(value if isinstance(value, Const) else value.dtype)

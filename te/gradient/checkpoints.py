@@ -116,6 +116,9 @@ class Reverser:
             # Short tapes stay in the cache, and the square root takes least memory in all.
             enough = -(-sweep.count.value // _capacity(sweep, inits))
             length = min(length, max(math.isqrt(sweep.count.value), enough))
+        if (whole := _bytes_of(inits)) and (part := _bytes_of(sweep.records)):
+            # Where a step changes a row of a table, copying the table must not outweigh the steps.
+            length = max(length, whole // part)
         segments = self._in_segments(sweep, inits, length)
         rows = _capacity(sweep, inits)
         if _is_within(segments.count, rows):

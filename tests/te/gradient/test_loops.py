@@ -312,6 +312,13 @@ def test_the_unused_step_of_a_frozen_element_gives_no_nan(run):
     assert_allclose(by_m, np.array([1.5, 0, 0])[:, None, None] * np.ones((2, 2)))
 
 
+def test_a_scatter_of_one_point():
+    def changed(A):
+        return te.scatter((3,), (), lambda: 1, lambda: A[0] * A[2], init=A)
+
+    check_gradient(changed, normal((3,)), compiled=True)
+
+
 def test_half_floats_are_added_up_in_float32():
     A = te.placeholder((2,), "float16")
     result = te.iterate(lambda t, x: x + A, zeros(2, dtype="float16"), 3000)
