@@ -98,7 +98,13 @@ class ThreadIteration(Iteration):
         super().__init__(host, node, needed)
 
     def _home(self, place: int) -> Storage:
-        return self._scratch(place, ".state")
+        home, stage = self._scratch(place, ".state"), self.node.stage
+        if not isinstance(size := home.buffer.size(), Const):
+            assert stage.loops.blocks is not None
+            reason = f"a thread would hold `{size}` elements of a state, which is no constant"
+            remedy = "give a size for each symbolic dimension, or leave out block"
+            stage.refuse("run in blocks", reason, remedy, stage.loops.blocks.location)
+        return home
 
     def _saved(self, place: int) -> Storage:
         return self.host.storages[self.node.outputs[place]]

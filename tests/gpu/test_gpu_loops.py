@@ -251,6 +251,11 @@ def test_what_one_thread_cannot_run_is_refused(build):
     with pytest.raises(tw.ScheduleError, match="one thread runs a block, but 'next' binds"):
         build(s, arguments)
 
+    s, arguments = chase(te.placeholder((te.var("n"),), "int32", "links"), 3, None, False)
+    s[arguments[1]].block([None])
+    with pytest.raises(tw.ScheduleError, match="elements of a state, which is no constant"):
+        build(s, arguments)
+
     def halved(t, x):
         return te.iterate(lambda _, y: y * 0.5, x + 1, None, lambda y: y < 1, name="inner")
 
