@@ -7,6 +7,7 @@ it, so that it is computed in the order in which it is finally stored.
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 from ..ir.definition import is_own_element
@@ -32,8 +33,8 @@ _MOST_OPERATIONS_IN_LANES = 8
 _GPU_BLOCK, _GPU_ROWS = 32, 8192
 
 
-def carry_prefixes(context: Context) -> None:
-    schedule, seen = context.schedule, set()
+def carry_prefixes(context: Context, skipped: Collection[Stage] = ()) -> None:
+    schedule, seen = context.schedule, set(skipped)
     # Carrying a reduction over several axes adds a stage for the others, which may be a prefix too.
     while pending := [stage for stage in schedule.stages if stage not in seen]:
         seen.update(pending)

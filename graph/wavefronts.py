@@ -6,7 +6,7 @@ A scan along the last dimension is otherwise one chain of dependent instructions
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from ..ir.definition import Definition
@@ -34,6 +34,7 @@ _LEAST_PARALLEL_CYCLES = 50_000
 # With so many elements after the dimension of the columns, ordinary vectors run along those.
 _SHORTEST_VECTOR = 4
 _VECTORS = (1, 2, 4)
+_LONGEST_RUN_BYTES = 1024
 
 
 class _Estimate:
@@ -49,9 +50,12 @@ class _Estimate:
         self.registers = context.target.vector_registers
         nodes = post_order(each.value for each in table.fields if each not in staged)
         loads = [x for x in nodes if isinstance(x, TensorLoad) and table.column in x.variables]
-        gathers = sum(table.row in load.variables for load in loads)
+        crossing = (x for x in loads if table.row in x.variables)
+        gathers = sum(
+            bool(self.timing.slope) or table.runs_along_columns(x.operands) for x in crossing
+        )
         stored = [x for x in table.outputs if not (is_short(x.rows) or is_short(x.columns))]
-        self.tiles = len(staged) + len(stored)
+        self.tiles = len(staged) + sum(table.runs_along_columns(x.indices) for x in stored)
         self.shifts = len({(read.field, read.back) for read in table.reads.values() if read.back})
         self.scalar = sum(cost.total for x in nodes if (cost := instructions_of(x)[1])) + len(loads)
         self.vector = self.scalar + self.shifts + gathers * self.lanes + self.tiles * _TRANSPOSITION
@@ -84,6 +88,7 @@ class _Estimate:
         # Each row of a tile is a stream of its own, and the prefetchers follow only so many.
         most = 2 if self.tiles else _VECTORS[-1]
         heights = {self.lanes * n for n in _VECTORS if n <= most} | {max(self.lanes // 2, 2)}
+        heights |= {self.rows} if 1 < self.rows < self.lanes else set()
         cycles = {0: self.plain()} | {rows: self.in_strips(rows) for rows in sorted(heights)}
         return dict(sorted(cycles.items(), key=lambda pair: pair[1]))
 
@@ -129,14 +134,20 @@ class _Finder:
 
     def _of_scan(self, stage: Stage, op: ScanOp) -> tuple[Table, list[Stage]] | None:
         context, result = self.context, op.output(0)
-        is_last = 0 < op.dimension == result.ndim - 1 and not context.target.is_gpu
+        shape = context.sizes.shape(result)
+        # With time outermost, each step would touch a few elements of each of many long rows.
+        is_inner = (
+            math.prod(shape[: op.dimension]) > 1
+            and math.prod(shape[op.dimension + 1 :]) * result.dtype.itemsize <= _LONGEST_RUN_BYTES
+            and not context.target.is_gpu
+        )
         may_be_fed = not context.target.is_gpu and any(
             isinstance(x.op, ScanOp) and x.op.dimension == result.ndim - 1 > op.dimension
             for x in self.scans
         )
         if any(self._has_lanes(inner, op.dimension) for inner in op.nested_scans):
             return None
-        if not (op.nested_scans or is_last or may_be_fed):
+        if not (op.nested_scans or is_inner or may_be_fed):
             return None
         loops = context.loops_around(stage)
         parts = {
@@ -146,7 +157,7 @@ class _Finder:
         kept = {tensor for output in self.schedule.outputs for tensor in output.outputs}
         table, joined = describe_scan(parts[stage], list(parts.values()), kept)
         stages = [x for x, part in parts.items() if any(part is each for each in joined)]
-        if not (is_last or sum(isinstance(x.op, ScanOp) for x in stages) > 1):
+        if not (is_inner or sum(isinstance(x.op, ScanOp) for x in stages) > 1):
             return None
         # A wavefront stores only the last rows, or else all.
         readers = [x.body for x in parts.values() if isinstance(x.body, Definition)]
@@ -180,12 +191,21 @@ def _candidates(
             yield stage, found[1], options
 
 
-def likely_in_wavefronts(context: Context) -> set[Stage]:
-    """The stages that earlier rewrites should leave as they were written."""
-    taken: set[Stage] = set()
-    for stage, replaced, options in _candidates(context, taken):
-        taken.update([stage, *replaced] if next(iter(options)) else ())
-    return taken
+def reserve_wavefronts(context: Context) -> set[Stage]:
+    """Keep other rewrites off the stages of likely wavefronts. Returns the scans that feed one."""
+    feeding: set[Stage] = set()
+    for stage, replaced, options in _candidates(context, context.in_blocks):
+        if next(iter(options)):
+            context.in_blocks.update([stage, *replaced])
+            feeding.update(_feeding(stage, replaced))
+    return feeding
+
+
+def _feeding(stage: Stage, replaced: Sequence[Stage]) -> list[Stage]:
+    """The scans that run in the wavefront of another, although they are no part of its step."""
+    if not isinstance(op := stage.op, ScanOp):
+        return []
+    return [x for x in replaced if isinstance(x.op, ScanOp) and x.op not in (op, *op.cell)]
 
 
 def use_wavefronts(context: Context) -> None:
@@ -193,10 +213,8 @@ def use_wavefronts(context: Context) -> None:
     for stage, replaced, options in _candidates(context, context.scheduled):
         best, *others = options
         if rows := context.pick(stage, "wavefront", best, others):
-            cycles, feeding = options[rows], []
-            if isinstance(op := stage.op, ScanOp):
-                feeding = [x for x in replaced if isinstance(x.op, ScanOp) and x.op not in op.cell]
-            for each in dict.fromkeys([stage, *feeding]):
+            cycles = options[rows]
+            for each in (stage, *_feeding(stage, replaced)):
                 each.wavefront(rows, parallel=cycles >= _LEAST_PARALLEL_CYCLES, hint=True)
             context.scheduled.update([stage, *replaced])
             context.priced[stage] = f"a wavefront of {rows} rows", cycles

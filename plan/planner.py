@@ -19,7 +19,7 @@ from ..graph.partial_updates import isolate_partial_updates, merge_large_scatter
 from ..graph.prefixes import carry_prefixes
 from ..graph.sizes import Sizes
 from ..graph.views import View
-from ..graph.wavefronts import likely_in_wavefronts, use_wavefronts
+from ..graph.wavefronts import reserve_wavefronts, use_wavefronts
 from ..graph.winograd import use_winograd
 from ..ir.strides import StridePattern
 from ..ir.tensor import Tensor
@@ -87,12 +87,12 @@ def plan_computation(
     context = Context(schedule, target, threads, choices, sizes=Sizes(strided))
     assume_counters(context)
     merge_large_scatters(context)
-    context.in_blocks |= likely_in_wavefronts(context)
+    feeding = reserve_wavefronts(context)
     in_blocks = likely_in_blocks(context) | context.in_blocks
     isolate_partial_updates(context, in_blocks)
     tile_time(context, in_blocks)
     assume_counters(context)
-    carry_prefixes(context)
+    carry_prefixes(context, feeding)
     canonicalize(schedule)
     if not target.is_gpu:
         mirror_symmetric(schedule)

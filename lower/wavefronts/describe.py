@@ -1,7 +1,7 @@
 """The table of a scan or of a loop.
 
 A loop, or a scan that holds another, gives the rows, and the scans in its step give the columns.
-A scan that holds none gives the columns itself, and its longest other dimension the rows.
+A scan that holds none gives the columns itself, and one of its other dimensions the rows.
 """
 
 from __future__ import annotations
@@ -161,12 +161,14 @@ def _feeding_scans(op: ScanOp, parts: Sequence[Part], kept: Collection[Tensor]) 
     ]
 
 
-def _longest_other_dimension(op: ScanOp) -> int:
+def _dimension_of_rows(op: ScanOp) -> int:
+    """The last, whose elements are adjacent, or if that is time, the longest of the others."""
     shape = [to_index(extent) for extent in op.outputs[0].shape]
     lengths = {n: int(x) if isinstance(x, Const) else _ASSUMED_EXTENT for n, x in enumerate(shape)}
     if not (others := [n for n in reversed(lengths) if n != op.dimension]):
         raise NoTableError("it has one dimension, and its step holds no scan")
-    return max(others, key=lengths.__getitem__)
+    later = (n for n in others if n > op.dimension and lengths[n] > 1)
+    return next(later, max(others, key=lengths.__getitem__))
 
 
 def describe_scan(own: Part, parts: Sequence[Part], kept: Collection[Tensor]) -> Described:
@@ -191,7 +193,7 @@ def _describe_scan(
         describer.add_step(_given(op), feeding)
         describer.define_scan(op, fields, describer.cells.rows)
     else:
-        place = _longest_other_dimension(op)
+        place = _dimension_of_rows(op)
         rows = Direction(Var("row"), to_index(op.outputs[0].shape[place]))
         describer = _Describer([*step, own], rows, place)
         describer.add_step(0)

@@ -27,7 +27,7 @@ from ..stages.storage import Storage, resolve, write
 from .staging import with_staged_inputs
 from .tables import Field, Output, Range, Table, is_short, within
 
-_TILE_BYTES = 8192
+_TILE_BYTES = 4096
 _FEWEST_TASKS = 8
 
 
@@ -73,7 +73,7 @@ class Strips:
         self.tiles = {each: self._buffer(each, "tile", self.width, self.height) for each in tiled}
 
     def _sort_outputs(self) -> None:
-        """A few columns are stored as they are passed, a few rows at the end, the rest by tiles."""
+        """A few rows are stored at the end, long rows by tiles, and the rest as it is computed."""
         self.direct: list[Output] = []
         self.final: list[Output] = []
         self.tiled: list[Output] = []
@@ -90,7 +90,10 @@ class Strips:
                 rows = Analyzer().constant_bounds(each.rows[1] - each.rows[0])[1] or 0
                 self.depths[each.field] = max(self.depths[each.field], rows)
             else:
-                (self.direct if is_short(each.columns) else self.tiled).append(each)
+                is_tiled = self.table.runs_along_columns(each.indices) and not is_short(
+                    each.columns
+                )
+                (self.tiled if is_tiled else self.direct).append(each)
 
     @staticmethod
     def _buffer(field: Field, suffix: str, *shape: int | Expr) -> Buffer:

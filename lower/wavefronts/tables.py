@@ -119,6 +119,13 @@ class Table:
         inside = all_of([self.row >= own.first_row, within(self.column, own.columns)])
         return lazy(inside, lazy(own.is_given, own.given, own.value))
 
+    def runs_along_columns(self, indices: Sequence[Expr]) -> bool:
+        """Whether the cells of one row lie side by side in a tensor, at these indices."""
+        moving = [
+            x.variables for x in indices if not x.variables.isdisjoint((self.row, self.column))
+        ]
+        return bool(moving) and self.column in moving[-1]
+
     def inputs(self) -> list[Tensor]:
         exprs = [expr for each in self.fields for expr in (each.given, each.value)]
         exprs += [value for rest in self.rests for value in rest.definition.values]

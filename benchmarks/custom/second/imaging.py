@@ -31,14 +31,11 @@ def median3x3(h=HEIGHT, w=WIDTH):
 
 def integral_image(h=HEIGHT, w=WIDTH):
     P = te.placeholder((h, w), "uint8", "P")
-    R, S = te.placeholder((w, h), "int32", "R"), te.placeholder((h, w), "int32", "S")
-    rows = te.scan(
-        te.compute((1, h), lambda _, y: P[y, 0].astype("int32")),
-        te.compute((w, h), lambda x, y: R[x - 1, y] + P[y, x]),
-        R,
-    )
-    first = te.compute((1, w), lambda _, x: rows[x, 0])
-    return [P, te.scan(first, te.compute((h, w), lambda y, x: S[y - 1, x] + rows[x, y]), S)]
+    R, S = (te.placeholder((h, w), "int32", name) for name in "RS")
+    left = te.compute((h, 1), lambda y, _: P[y, 0].astype("int32"))
+    rows = te.scan(left, te.compute((h, w), lambda y, x: R[y, x - 1] + P[y, x]), R, axis=1)
+    first = te.compute((1, w), lambda _, x: rows[0, x])
+    return [P, te.scan(first, te.compute((h, w), lambda y, x: S[y - 1, x] + rows[y, x]), S)]
 
 
 def warp_affine(h=720, w=1280):
