@@ -23,7 +23,7 @@ from .operators import cast, select, zero
 from .requirements import with_values
 from .statement import Bind, Block, For, Prefetch, Statement, Store
 from .tensor import IterVar, Range, Reducer, Tensor
-from .traverse import rebuild, transform
+from .traverse import rebuild, substitute_all, transform
 
 # By the id of a read: a tensor to read in its place, and which of the indices that one takes.
 Slices = Mapping[int, tuple[Tensor, Sequence[int]]]
@@ -249,3 +249,58 @@ class _Copier:
             buffers = tuple(map(self._buffer, statement.buffers))
             return Block(tuple(map(self._statement, statement.statements)), buffers)
         return statement.rebuilt(exprs, [self._statement(each) for each in statement.children()])
+
+
+def stack_steps(loop: IterateOp, updates: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    """The states and the `updates` of a loop with a first dimension more, as those of a scan.
+
+    Row k of an update is what step k - 1 gives. The step may hold no extern and no other loop, and
+    its shapes may not depend on the counter.
+    """
+    stacker = _Stacker(loop, updates)
+    for op in affected_by(loop.state_placeholder, counters_of(loop), updates):
+        stacker.add(op)
+    return stacker.mapped(loop.state_placeholder), stacker.mapped(updates)
+
+
+class _Stacker(_Copier):
+    def __init__(self, loop: IterateOp, updates: Sequence[Tensor]):
+        super().__init__({}, {})
+        self.loop = loop
+        # The row of step 0. What reads no state has no row before that, which nothing would guard.
+        changing = affected_by(loop.state_placeholder, (), updates)
+        self.firsts = dict.fromkeys([*changing, *(x.op for x in updates)], 1)
+        self.step: Expr = loop.counter
+        for state in loop.state_placeholder:
+            shape = [loop.count + 1, *state.shape]
+            self.tensors[state] = PlaceholderOp(state.name, shape, state.dtype).output(0)
+
+    def _visit(self, node: Expr, operands: Sequence[Expr]) -> Expr:
+        if isinstance(node, TensorLoad) and node.tensor in self.tensors:
+            operands = [self.step + self.firsts.get(node.tensor.op, 0), *operands]
+        return super()._visit(node, operands)
+
+    def _rows(self, op: Operation) -> IterVar:
+        """A new axis, in terms of which the next expressions are copied."""
+        counter, first = self.loop.counter, self.firsts.get(op, 0)
+        rows = Range(zero(counter.dtype), self.loop.count + first)
+        axis = IterVar(rows, Var("step", counter.dtype), IterVar.DataPar)
+        self.step = axis.var - first
+        self.values |= {counter: self.step, counter.index: axis.var.index - first}
+        return axis
+
+    def _operation(self, op: Operation) -> Operation:
+        axis, made = self._rows(op), super()._operation(op)
+        if isinstance(made, ComputeOp):
+            return ComputeOp(op.name, [axis, *made.axis], made.body)
+        if isinstance(made, ScatterOp):
+            element = IterVar(axis.range, Var("step", axis.dtype), IterVar.DataPar)
+            own = {axis.var: element.var, axis.var.index: element.var.index}
+            start = [element, *made.elements], substitute_all(made.init, own)
+            points = [axis, *made.axis], [axis.var, *made.index]
+            return ScatterOp(op.name, *start, *points, made.body, made.condition, made.combiner)
+        if isinstance(made, ScanOp):
+            made.dimension += 1
+            return made
+        assert isinstance(made, PlaceholderOp)
+        return PlaceholderOp(op.name, [axis.range.extent, *made.shape], made.dtype)

@@ -10,16 +10,28 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from ..ir.arith.analyzer import Analyzer
+from ..ir.cloning import affected_by, clone, stack_steps
 from ..ir.errors import ExpressionError, ExpressionValueError
 from ..ir.expr import Apply, Const, Expr, IntConst, TensorLoad, Var
 from ..ir.indexing import to_index
-from ..ir.operation import ComputeOp, Operation, PlaceholderOp, ScanOp, ScatterOp, topological_order
+from ..ir.loops import counters_of
+from ..ir.operation import (
+    ComputeOp,
+    ExternOp,
+    IterateOp,
+    Operation,
+    PlaceholderOp,
+    ScanOp,
+    ScatterOp,
+    topological_order,
+)
+from ..ir.requirements import attach, stated_by
 from ..ir.tensor import IterVar, Tensor
 from ..ir.traverse import memory_nodes
 from ..schedule.scans import independent_dimensions
 from .axes import as_range
-from .checks import check_attributes, check_name, check_tensors, register_axis
-from .declare import results_of
+from .checks import as_list, check_attributes, check_name, check_tensors, register_axis
+from .declare import compute, results_of
 from .tag import resolve_tag
 
 
@@ -48,7 +60,7 @@ def scan(
     the three give a tuple of tensors that advance together. Rows are the positions along `axis`.
     With `reverse`, `init` gives the last rows, and row t reads later ones.
 
-    A step may hold a scatter, or a scan along another axis, that treats each row by itself.
+    A step may hold a scatter, a loop, or a scan along another axis, that treats each row by itself.
     """
     owner = f"scan {check_name(name)!r}"
     inits = check_tensors(init, f"the inits of {owner}")
@@ -59,7 +71,7 @@ def scan(
         raise ExpressionValueError(f"{owner} needs one init and one update for each state")
     if not isinstance(reverse, bool | np.bool_):
         raise ExpressionError(f"`reverse` of {owner} must be True or False, not {reverse!r}")
-    time = _time_dimension(axis, states, owner)
+    time, updates = _time_dimension(axis, states, owner), _without_loops(updates, states)
     _check_parts(inits, updates, states, time, owner)
     steps = as_range((inits[0].shape[time], updates[0].shape[time]), f"{name}.idx")
     step = register_axis(IterVar(steps, Var(f"{name}.idx", steps.extent.dtype), IterVar.Ordered))
@@ -67,6 +79,48 @@ def scan(
     op = ScanOp(name, step, inits, updates, states, outside, tag, attrs, time, bool(reverse))
     rows_per_step(op)
     return results_of(op)
+
+
+def _without_loops(updates: Sequence[Tensor], states: Sequence[Tensor]) -> list[Tensor]:
+    """The updates, with each loop in the step written as a scan, of which a part can be run."""
+    while True:
+        changing = {state.op for state in states}
+        for op in topological_order(update.op for update in updates):
+            if any(tensor.op in changing for tensor in op.input_tensors):
+                changing.add(op)
+                if isinstance(op, IterateOp):
+                    break
+        else:
+            return list(updates)
+        updates = clone(updates, _as_scan(op), {})
+
+
+def _as_scan(loop: IterateOp) -> dict[Tensor, Tensor]:
+    """For each result of a loop, the last row of a scan that has a row for each step."""
+    states, counters = loop.state_placeholder, counters_of(loop)
+    updates = [compute(x.shape, lambda *i: x(*i), f"{x.name}.step") for x in loop.update]
+    updates = _without_loops(updates, states)
+    step = affected_by(states, counters, updates)
+    extents = (extent for op in step for extent in op.outputs[0].shape)
+    if loop.stop is not None:
+        _refuse_loop(loop, "but it has `until`")
+    if any(isinstance(op, ExternOp | IterateOp) for op in step):
+        _refuse_loop(loop, "but its own step holds an operation that has no rows")
+    if any(not extent.variables.isdisjoint(counters) for extent in extents):
+        _refuse_loop(loop, "but the shapes in its own step change")
+    inits = [compute((1, *x.shape), lambda *i: x(*i[1:]), f"{x.name}.first") for x in loop.init]
+    stacked, updates = stack_steps(loop, updates)
+    rows = as_list(scan(inits, updates, stacked, name=loop.name))
+    last = [compute(x.shape[1:], lambda *i: x(loop.count, *i), f"{x.name}.last") for x in rows]
+    attach(stated_by([loop]), last)
+    return dict(zip(loop.outputs, last, strict=True))
+
+
+def _refuse_loop(loop: IterateOp, reason: str) -> NoReturn:
+    raise ExpressionError(
+        f"iterate {loop.name!r} runs in the step of a scan, {reason}",
+        "write the outer loop with te.iterate too, whose step may hold any operation",
+    )
 
 
 def _time_dimension(axis: Any, states: Sequence[Tensor], owner: str) -> int:
@@ -180,13 +234,13 @@ def rows_per_step(op: ScanOp) -> dict[Operation, Rows | None]:
 
 def _refuse_in_step(op: ScanOp, stage: Operation) -> NoReturn:
     remedy = "write the loop with te.iterate, whose step may hold any operation"
-    reason = "so it must be a te.compute, a te.scatter or a te.scan"
+    reason = "which cannot hold an extern"
     if isinstance(stage, ScatterOp):
         reason = "but the points that belong to row t cannot be told"
         remedy = f"make t an axis of its domain, and one of its indices; or {remedy}"
     elif isinstance(stage, ScanOp):
         reason = "but its part that belongs to row t cannot be told"
-        remedy = f"let it run along another axis, and read its own state in row t only; or {remedy}"
+        remedy = f"let its steps read their own state in row t only; or {remedy}"
     raise ExpressionError(f"{stage.name!r} runs in the step of scan {op.name!r}, {reason}", remedy)
 
 

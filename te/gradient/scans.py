@@ -72,7 +72,7 @@ class _Reversal:
         return self.stages.compute(name, [*others[:time], row, *others[time:]], value)[0]
 
     def cell(self) -> tuple[list[Tensor], list[Tensor]]:
-        """The states, with time first, and the updates, both in reversed time."""
+        """The states and the updates, both in reversed time."""
         op = self.op
         states = [
             self.copy(
@@ -80,6 +80,7 @@ class _Reversal:
                 self.row_shape(x),
                 self.rows,
                 lambda t, *i: x(*self.at(self.mirror(t), i)),
+                op.dimension,
             )
             for x in op.outputs
         ]
@@ -171,7 +172,7 @@ class _Reversal:
         if node.tensor in self._states:
             others = list(operands)
             row = others.pop(self.op.dimension)
-            return self._states[node.tensor](self.mirror(row), *others)
+            return self._states[node.tensor](*self.at(self.mirror(row), others))
         if (place := self.times.get(node.tensor.op)) is None:
             return self._copies.get((node.tensor, 0), node.tensor)(*operands)
         offset = affine(operands[place] - self.mirror(time)).constant
@@ -191,20 +192,26 @@ def scan_adjoints(
     count, reversal = len(prefix), _Reversal(op, stages)
     (states, updates), time = reversal.cell(), count + op.dimension
     floats = [n for n, state in enumerate(states) if state.dtype.is_float]
-    # Time comes first in a scan, and where the result has it in an adjoint.
-    carried = {
+    # The recurrence has time where the result has it, after the leading dimensions of an adjoint.
+    # Where that is first it stays first, so that each step works on one run of memory.
+    axis = time if op.dimension else 0
+    shapes = {n: [*prefix, *reversal.row_shape(op.outputs[n])] for n in floats}
+    unknown = {
         n: PlaceholderOp(
-            f"{op.outputs[n].name}.grad.state", [x.shape[0], *prefix, *x.shape[1:]], x.dtype
-        )
-        for n in floats
-        for x in [states[n]]
+            f"{op.outputs[n].name}.grad.state",
+            [*shape[:axis], states[n].shape[op.dimension], *shape[axis:]],
+            states[n].dtype,
+        ).output(0)
+        for n, shape in shapes.items()
     }
-    unknown = {n: each.output(0) for n, each in carried.items()}
+
+    def read(rows: Tensor, t: Expr, *index: Expr) -> Expr:
+        return rows(*index[:axis], t, *index[axis:])
 
     def seeds(rows: Mapping[int, Tensor]) -> dict[Tensor, Tensor]:
         return {
             updates[n]: reversal.copy(
-                f"{updates[n].name}.grad", x.shape[1:], reversal.steps, x, time
+                f"{updates[n].name}.grad", shapes[n], reversal.steps, partial(read, x), time
             )
             for n, x in rows.items()
         }
@@ -215,23 +222,19 @@ def scan_adjoints(
 
     def row(n: int, is_first: bool) -> Callable[..., Expr]:
         def element(t: Expr, *index: Expr) -> Expr:
-            lead, rest = index[:count], index[count:]
             terms = [heads[n](*reversal.at(reversal.mirror(t), index, count))] if n in heads else []
             if not is_first and states[n] in from_later:
-                terms.append(from_later[states[n]](*lead, t, *rest))
+                terms.append(from_later[states[n]](*reversal.at(t, index, count)))
             return sum(terms[1:], terms[0]) if terms else ZERO.astype(states[n].dtype)
 
         return element
 
     name = f"{op.name}.grad"
-    inits = [
-        reversal.copy(f"{name}.init", x.shape[1:], ONE, row(n, True)) for n, x in unknown.items()
-    ]
+    inits = [reversal.copy(f"{name}.init", shapes[n], ONE, row(n, True), axis) for n in floats]
     steps = [
-        reversal.copy(f"{name}.step", x.shape[1:], reversal.rows, row(n, False))
-        for n, x in unknown.items()
+        reversal.copy(f"{name}.step", shapes[n], reversal.rows, row(n, False), axis) for n in floats
     ]
-    results = scan(inits, steps, list(unknown.values()), name=name)
+    results = scan(inits, steps, list(unknown.values()), name=name, axis=axis)
     known = dict(zip(floats, results if len(floats) > 1 else [results], strict=True))
     found = backward(seeds(known), [*states, *inputs], {})
     pairs = [(each, found[each]) for each in inputs if each in varying and each in found]
@@ -240,9 +243,9 @@ def scan_adjoints(
             label = f"{op.init[n].name}.grad"
             given = reversal.copy(
                 label,
-                x.shape[1:],
+                shapes[n],
                 reversal.given,
-                lambda t, *i: x(reversal.mirror(t + op.first_given_row), *i),
+                lambda t, *i: read(x, reversal.mirror(t + op.first_given_row), *i),
                 time,
             )
             pairs.append((op.init[n], given))

@@ -164,6 +164,32 @@ def substeps(n, m):
     return [X], te.scan(te.compute((1, m), lambda t, x: X[t, x], "first"), step, S), reference
 
 
+def implicit_steps(n, m, count=3):
+    """Each step solves an equation by a loop, whose own step holds a scatter and another loop."""
+    X, S = (te.placeholder((n, m), "float64", name) for name in "XS")
+
+    def improve(k, state):
+        u, earlier = state
+        weight = te.compute((n, m), lambda t, x: X[t, x] * (k + 1), "weight")
+        turned = te.scatter((n, m), (n, m), lambda t, x: (t, m - 1 - x), u)
+        halved = te.iterate(lambda _, v: v * 0.5, turned, 2)
+        return te.compute((n, m), lambda t, x: halved[t, x] + weight[t, x] - earlier[t, x]), u
+
+    start = te.compute((n, m), lambda t, x: S[t - 1, x], "start")
+    step, _ = te.iterate(improve, (start, X), count)
+
+    def reference(x):
+        r = x.copy()
+        for t in range(1, len(x)):
+            u, earlier = r[t - 1], x[t]
+            for k in range(count):
+                u, earlier = u[::-1] * 0.25 + x[t] * (k + 1) - earlier, u
+            r[t] = u
+        return r
+
+    return [X], te.scan(te.compute((1, m), lambda t, x: X[t, x], "first"), step, S), reference
+
+
 def moving_mass(n, m, is_update=True):
     """Each step scatters the previous row to places that data picks."""
     X, To = te.placeholder((n, m), "float64", "X"), te.placeholder((n, m), "uint8", "To")

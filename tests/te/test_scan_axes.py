@@ -21,6 +21,7 @@ CASES = {
     "nested in reverse": partial(recurrences.relaxation, reverse=True),
     "three deep": recurrences.three_deep,
     "substeps": recurrences.substeps,
+    "loop in the step": recurrences.implicit_steps,
     "scatter as the update": recurrences.moving_mass,
     "scatter in the step": partial(recurrences.moving_mass, is_update=False),
 }
@@ -96,6 +97,7 @@ def test_mistakes():
         ((row, down, S), {"reverse": "yes"}, "True or False"),
         ((row, down, S), {"reverse": True}, r"row t or earlier(.|\n)*t \+ 1"),
         ((row, te.scan(column, crossing, R, axis=1), S), {}, "cannot be told(.|\n)*te.iterate"),
+        ((row, te.iterate(lambda _, v: v / 2, down, 9, lambda v: v < 1), S), {}, "has `until`"),
         ((row, anywhere, S), {}, "cannot be told(.|\n)*te.iterate"),
     ]:
         with pytest.raises(tw.ExpressionError, match=message) as caught:
