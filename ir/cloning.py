@@ -265,7 +265,7 @@ def stack_steps(loop: IterateOp, updates: Sequence[Tensor]) -> tuple[list[Tensor
 
 class _Stacker(_Copier):
     def __init__(self, loop: IterateOp, updates: Sequence[Tensor]):
-        super().__init__({}, {})
+        super().__init__({}, {}, {})
         self.loop = loop
         # The row of step 0. What reads no state has no row before that, which nothing would guard.
         changing = affected_by(loop.state_placeholder, (), updates)

@@ -18,7 +18,7 @@ from ...ir.traverse import substitute
 from ..footprints import footprint
 from ..wavefronts.nodes import WavefrontOp
 from ..wavefronts.rests import rest_loops
-from ..wavefronts.strips import Strips
+from ..wavefronts.strips import strips
 from .carries import carried_outline
 from .conditions import holds_inside, is_conditional
 from .coverage import check_disjoint
@@ -364,7 +364,7 @@ class Generator:
         return block([op.checks, *copies, self._wavefront(op, origin)])
 
     def _wavefront(self, op: WavefrontOp, origin: Origin) -> Statement:
-        return Strips(op.table, op.request, self.storages, self.target, origin).statement()
+        return strips(op.table, op.request, self.storages, self.target, origin)
 
     def _loop(self, node: Node) -> Statement:
         bases = self.graph.overwrites.bases

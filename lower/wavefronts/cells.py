@@ -52,8 +52,8 @@ class Direction:
         return affine(first).to_expr(), affine(first + stop - start).to_expr()
 
 
-# What each dimension of a tensor follows.
-Roles = Sequence[Direction]
+# What each dimension of a tensor follows. With None, it has one element.
+Roles = Sequence[Direction | None]
 
 
 class Source(NamedTuple):
@@ -69,7 +69,7 @@ class Source(NamedTuple):
 
 
 def indices_of(roles: Roles) -> list[Expr]:
-    return [role.index for role in roles]
+    return [role.index if role else ZERO for role in roles]
 
 
 def at(definition: Definition, indices: Sequence[Expr], place: int = 0) -> Expr:
@@ -133,7 +133,7 @@ def gathered(name: str, definition: Definition) -> Definition:
 class Cells:
     """Builds the fields of a table. `values` gives the counter of a loop, in terms of the row."""
 
-    def __init__(self, rows: Direction, columns: Direction, batch: Roles):
+    def __init__(self, rows: Direction, columns: Direction, batch: Sequence[Direction]):
         self.rows, self.columns, self.batch = rows, columns, batch
         self.table = Table(rows.var, columns.var, rows.extent, {x.var: x.extent for x in batch})
         self.inliner = Inliner()
@@ -150,7 +150,7 @@ class Cells:
             raise NoTableError(f"{tensor.name!r} does not have one number for each cell")
         ends = self.columns.extent - ONE, self.columns.extent
         for role, extent in zip(roles, map(to_index, tensor.shape), strict=True):
-            if role.var is self.rows.var:
+            if role is None or role.var is self.rows.var:
                 continue
             excess = constant_difference(extent, role.extent)
             if excess is None or abs(excess) > (FURTHEST if role is self.columns else 0):
@@ -210,6 +210,8 @@ class Cells:
         back: Expr = index_constant(source.back)
         ahead = source.field.columns[1] - ONE - self.columns.var
         for role, index in zip(source.roles, indices, strict=True):
+            if role is None:
+                continue
             if role is self.columns:
                 ahead = role.position(index) - role.var
             elif role.var is self.rows.var:

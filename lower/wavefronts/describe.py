@@ -8,20 +8,21 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...ir.cloning import counter_values
 from ...ir.definition import Definition
 from ...ir.expr import ONE, ZERO, Const, TensorLoad, Var
 from ...ir.indexing import to_index
-from ...ir.operation import IterateOp, ScanOp, tensors_read
+from ...ir.operation import IterateOp, PlaceholderOp, ScanOp, tensors_read
 from ...ir.operators import binary
 from ...ir.tensor import Tensor
 from ...schedule.rewriting import are_same
 from ...schedule.scans import distance_from_end
 from ..footprints import loads_of
 from .cells import Cells, Direction, Roles, Source, at, gathered, indices_of, is_scatter, unrolled
-from .folds import Fold
+from .folds import Fold, is_exact_in_any_order
 from .grids import Grid, add_grids, grid_of
 from .tables import FURTHEST, Field, NoTableError, Output, Range, Table
 
@@ -66,16 +67,19 @@ class _Describer:
             raise NoTableError(f"{scan.name!r} has no dimension for the rows")
         columns = Direction(Var("column"), scan.rows, scan.reverse)
         directions = {row_place: rows, scan.dimension: columns}
-        self.roles: Roles = [
+        self.roles = [
             directions.get(place) or Direction(Var(f"ax{place}"), to_index(extent))
             for place, extent in enumerate(first.shape)
         ]
         self.cells = Cells(rows, columns, [x for x in self.roles if x not in (rows, columns)])
 
     def roles_of(self, tensor: Tensor) -> Roles:
-        if tensor.ndim == len(self.roles):
-            return self.roles
-        return [role for role in self.roles if role is not self.cells.columns]
+        """A value for each row has no dimension of columns, or one with a single element."""
+        columns = self.cells.columns
+        if tensor.ndim != len(self.roles):
+            return [role for role in self.roles if role is not columns]
+        is_single = to_index(tensor.shape[self.roles.index(columns)]) is ONE is not columns.extent
+        return [None if is_single and role is columns else role for role in self.roles]
 
     def declare(
         self, tensors: Sequence[Tensor], roles: Roles, first_row: int, **source: Any
@@ -109,15 +113,26 @@ class _Describer:
 
     def _add_fold(self, outputs: Sequence[Tensor], body: Definition, first_row: int) -> bool:
         """Make fields of a reduction, if it is one of the columns of the row at hand."""
-        cells, roles = self.cells, self.roles_of(outputs[0])
+        cells, roles, reducer = self.cells, self.roles_of(outputs[0]), body.reducer
+        assert reducer is not None
+        # A start such as the best score so far is at hand only in the last column.
+        is_late = any(x.reads_memory for x in body.initial) and is_exact_in_any_order(body)
+        own = replace(body, initial=reducer.identity_element) if is_late else body
         try:
-            fold = Fold(cells, outputs, body)
+            fold = Fold(cells, outputs, own)
         except NoTableError:
             return False
         indices = [fold.values[each.var] for each in body.elements]
         if fold.reduced != [cells.columns] or not are_same(indices, indices_of(roles)):
             return False
-        for tensor, field in zip(outputs, fold.fields(first_row), strict=True):
+        folded = outputs
+        if is_late:
+            folded = [PlaceholderOp(x.name, x.shape, x.dtype).output(0) for x in outputs]
+            values = reducer.combine(
+                body.initial, [TensorLoad(x, body.write_index) for x in folded]
+            )
+            cells.inliner.definitions |= dict.fromkeys(outputs, replace(body, values=tuple(values)))
+        for tensor, field in zip(folded, fold.fields(first_row), strict=True):
             cells.sources[tensor] = Source(field, roles, has_past=False)
         return True
 
@@ -239,7 +254,7 @@ def _store(
             table.rings[result] = 0, 0
             return
         for place, role in enumerate(source.roles):
-            if role.var in ranges and result not in table.rings:
+            if role and role.var in ranges and result not in table.rings:
                 start, stop = ranges[role.var]
                 ends = [
                     distance_from_end(stop, role.position(y.operands[place]), x) for x, y in loads

@@ -22,7 +22,7 @@ from .tables import Field, NoTableError, Output, Range, lazy, within
 _EXACT_ON_FLOATS = (None, "min", "max", "select", "if_then_else")
 
 
-def _is_exact_in_any_order(definition: Definition) -> bool:
+def is_exact_in_any_order(definition: Definition) -> bool:
     assert definition.reducer is not None
     floats = (node for node in post_order(definition.reducer.result) if node.dtype.is_float)
     is_exact = all(operator_of(node) in _EXACT_ON_FLOATS for node in floats)
@@ -46,7 +46,7 @@ class Fold:
         if (
             not self.reduced
             or set(self.reduced) & set(cells.batch)
-            or not (is_in_order or _is_exact_in_any_order(definition))
+            or not (is_in_order or is_exact_in_any_order(definition))
         ):
             self._refuse()
 
@@ -61,7 +61,7 @@ class Fold:
             for role, index in zip(source.roles, load.operands, strict=True) if source else ():
                 for var in (axes & index.variables).difference(self.roles):
                     offset = constant_difference(index, var)
-                    if offset is not None and role not in self.roles.values():
+                    if role and offset is not None and role not in self.roles.values():
                         self.roles[var], self.values[var] = role, role.index - offset
         for each in self.definition.domain:
             if each.extent is ONE and each.start is ZERO:

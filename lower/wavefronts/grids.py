@@ -96,6 +96,7 @@ def add_grids(cells: Cells, grids: Sequence[tuple[Grid, Field, Tensor]]) -> None
         ) > 1:
             define(grid, field, given)
         rows, own = grid.roles[grid.dimension], grid.start.elements[grid.dimension]
+        assert rows is not None
         first, last = rows.positions(ZERO, own.extent)
         stored = binary("max", first, ZERO), binary("min", last, table.rows)
         table.outputs.append(Output(result, field, indices_of(grid.roles), stored, field.columns))

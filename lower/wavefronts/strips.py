@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 
 from ...ir.arith.affine import constant_difference
 from ...ir.arith.analyzer import Analyzer
@@ -29,9 +30,11 @@ from .tables import Field, Output, Range, Table, is_short, within
 
 _TILE_BYTES = 4096
 _FEWEST_TASKS = 8
+# Transposing a tile for fewer rows than this takes longer than running each by itself.
+_FEWEST_ROWS = 4
 
 
-class Strips:
+class _Strips:
     def __init__(
         self,
         table: Table,
@@ -40,7 +43,8 @@ class Strips:
         target: Target,
         origin: Origin,
     ):
-        self.table, self.staged = table, staged = with_staged_inputs(table)
+        table, staged = with_staged_inputs(table) if request.rows > 1 else (table, [])
+        self.table, self.staged = table, staged
         self.request, self.storages, self.target, self.origin = request, storages, target, origin
         self.timing = table.timing()
         self.slope, self.lags = self.timing
@@ -93,7 +97,7 @@ class Strips:
                 is_tiled = self.table.runs_along_columns(each.indices) and not is_short(
                     each.columns
                 )
-                (self.tiled if is_tiled else self.direct).append(each)
+                (self.tiled if is_tiled and self.request.rows > 1 else self.direct).append(each)
 
     @staticmethod
     def _buffer(field: Field, suffix: str, *shape: int | Expr) -> Buffer:
@@ -294,3 +298,18 @@ class Strips:
             is_shared = shared and not by_strips and var is longest
             body = For(var, ZERO, extent, body, "parallel" if is_shared else "serial", self.origin)
         return body
+
+
+def strips(
+    table: Table,
+    request: Wavefront,
+    storages: Mapping[Tensor, Storage],
+    target: Target,
+    origin: Origin,
+) -> Statement:
+    """Independent rows whose number is not known get a plain loop too, in case they are few."""
+    wide = _Strips(table, request, storages, target, origin)
+    if not table.rows.variables or wide.above or not wide.tiles or request.rows <= _FEWEST_ROWS:
+        return wide.statement()
+    plain = _Strips(table, replace(request, rows=1), storages, target, origin)
+    return If(table.rows < _FEWEST_ROWS, plain.statement(), wide.statement())

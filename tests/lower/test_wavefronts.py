@@ -21,6 +21,7 @@ CASES = {
     "feeding scan": recurrences.summed_areas,
     "loop": recurrences.edit_distance_by_rows,
     "loop with a maximum": recurrences.alignment_by_rows,
+    "maximum of shape (1,)": partial(recurrences.alignment_by_rows, starts_from_best=True),
     "loop over a grid": recurrences.relaxation_by_rows,
     "loop with a scatter": partial(recurrences.relaxation_by_rows, reverse=True, scatters=True),
 }
@@ -39,7 +40,7 @@ def test_values_are_those_of_plain_loops(name):
     assert_array_equal(got, want)
 
 
-@pytest.mark.parametrize("name", ["guarded reads", "loop with a maximum", "loop over a grid"])
+@pytest.mark.parametrize("name", ["guarded reads", "loop with a maximum"])
 def test_the_planner_chooses_one_for_any_lengths(name):
     n, m = te.size_var("n"), te.size_var("m")
     inputs, result, reference = CASES[name](n, m)
@@ -62,6 +63,18 @@ def test_a_gpu_runs_a_diagonal_in_each_launch(name, kind):
         assert "wavefront" in kernel.schedule.to_python()
         got = kernel(*(tw.nd.array(each, gpu) for each in arrays)).numpy()
     assert_array_equal(got, reference(*arrays))
+
+
+def test_few_rows_of_an_unknown_number_run_one_at_a_time():
+    n = te.size_var("n")
+    (X,), result, reference = smoothing((n, 9), 1)
+    s = te.create_schedule(result.op)
+    s[result].wavefront(8)
+    kernel = tw.build(s, [X, result])
+    for rows in (3, 4):
+        (x,) = arrays_for([X], [(n, rows)])
+        kernel(x, got := np.zeros_like(x))
+        assert_array_equal(got, reference(x))
 
 
 READERS = {

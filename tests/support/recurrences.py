@@ -243,7 +243,7 @@ def edit_distance_by_rows(n, m):
     return [A, B], result, lambda a, b: edit_distance(1, 1)[2](a, b)[-1]
 
 
-def alignment_by_rows(n, m):
+def alignment_by_rows(n, m, starts_from_best=False):
     """The best score of `local_alignment`, carried through a loop with the last rows."""
     inputs, _, reference = local_alignment(n, m)
     A, B, W = inputs
@@ -259,12 +259,17 @@ def alignment_by_rows(n, m):
             return te.max(te.max(matched, 0), te.max(down[j], across)), across
 
         row, _ = te.scan(borders(1), te.compute(H.shape, cell, "cell"), [R, F])
-        return row, down, te.compute((), lambda: te.max(best(), topi.max(row)()), "best")
+        if starts_from_best:
+            k = te.reduce_axis((1, m + 1), "k")
+            return row, down, te.compute((1,), lambda _: te.max(row[k], k, init=best[0]), "best")
+        return row, down, topi.maximum(best, topi.max(row))
 
     def borders(count):
         return te.compute((count,), lambda _: (te.const(0, "int32"), te.const(-99, "int32")))
 
-    return inputs, te.iterate(step, (*borders(m + 1), 0), n)[2], lambda *x: reference(*x).max()
+    first = topi.full((1,) * starts_from_best, "int32", 0)
+    result = te.iterate(step, (*borders(m + 1), first), n)[2]
+    return inputs, result, lambda *arrays: reference(*arrays).max().reshape((1,) * starts_from_best)
 
 
 def relaxation_by_rows(n, m, reverse=False, scatters=False):
