@@ -26,8 +26,10 @@ def _checks(script):
     checks = ["rotated"] * script.chance(0.6) + ["kernels"] * script.chance(0.3)
     if script.is_large:
         return [*checks, "native"]
-    extra = script.pick({"native": 5, "final": 3, "replay": 1, OTHER_PROCESSORS[1]: 0.5})
-    return [*checks, "early", extra]
+    extra = script.pick(
+        {"early": 4, "native": 3, "final": 2, "replay": 0.5, OTHER_PROCESSORS[1]: 0.5}
+    )
+    return list(dict.fromkeys([*checks, "early", extra]))
 
 
 def draw(script, seed, target="llvm"):

@@ -170,14 +170,45 @@ class Changes(Computation):
             right = self.load(self.placeholder((depth, depth), dtype), [k, axes[-1].text], dtype)
         term = limited(Value(f"{left.text} * {right.text}", LARGEST**2), dtype, depth.value + 1)
         start = f", init={self.own(state).text}" * script.chance(0.3)
+        if is_limited := script.chance(0.3):
+            start += f", where={self.region(state, pivots)}"
         results = [(dtype, term.magnitude * depth.value + LARGEST)]
         (total,) = self.compute(axes, f"te.sum({term.text}, {k}{start})", results)
         if dtype not in EXACT and script.chance(0.3):
             return total
+        if dtype not in EXACT and is_limited:
+            return state._replace(name=script.assign("T", f"{state.name} - {total.name}"))
         body = bounded(self.combine(self.own(state), self.own(total), dtype), dtype)
         if script.chance(0.6):
             body = f"te.if_then_else({self.region(state, pivots)}, {body}, {self.own(state).text})"
         return self.like(state, body)
+
+    def swept(self, state):
+        """A recurrence along the last dimension, which also reads the state, as a table's row."""
+        script, axes, dtype = self.script, named(state.shape), state.dtype
+        *rest, last = axes
+        name, behind = script.name("S"), [*texts(rest), f"{last.text} - 1"]
+        script.run(f"{name} = te.placeholder({shape_text(state.shape)}, {dtype!r}, {name!r})")
+        start = self.mixed(self.own(state), self.counters, dtype)
+        first = [*rest, Axis(last.text, Extent.of(1))]
+        (init,) = self.compute(first, bounded(start, dtype), [(dtype, LARGEST)])
+        value = self.load(state._replace(name=name), behind, dtype)
+        value = self.combine(value, self.own(self.peer(state), dtype), dtype)
+        if script.chance(0.6):
+            value = self.combine(value, self.load(state, behind, dtype), dtype)
+        update = self.like(state, bounded(self.mixed(value, self.counters, dtype), dtype))
+        call = f"te.scan({init.name}, {update.name}, {name}, axis=-1)"
+        return state._replace(name=script.assign("T", call))
+
+    def paired(self, state):
+        """One stage with two results, each of which may replace a state."""
+        axes, pivots, other = named(state.shape), self.pivots(state), self.peer(state)
+        new = self.new_value(state, texts(axes), pivots, axes) if self.script.chance(0.3) else None
+        value = self.combine(new or self.own(state), self.own(other, state.dtype), state.dtype)
+        values = [bounded(value, state.dtype), self.own(state).text]
+        body = listed(self.script.shuffled(values))
+        self.all += (results := self.compute(axes, body, [(state.dtype, LARGEST)] * 2))
+        return results[0]
 
     def detour(self, state):
         """Any operation at all, whose result is then mixed into the state."""
@@ -213,9 +244,18 @@ class Changes(Computation):
         }
         return self.like(state, bodies.get(form, f"te.if_then_else({region}, {new}, {old})"))
 
-    def scattered(self, state):
+    def bordered(self, state):
+        """Several scatters in a row, whose values may come from before the first."""
+        result, pivots = state, self.pivots(state)
+        for _ in range(self.script.pick([2, 2, 3])):
+            ends = [self.script.pick(["0", f"({x.text} - 1)"]) for x in state.shape]
+            source = state if self.script.chance(0.7) else result
+            result = self.scattered(source, result, self.script.pick([ends, pivots]))
+        return result
+
+    def scattered(self, state, init=None, pivots=None):
         """A row, a box that may follow the counter, or points that data chooses and that meet."""
-        script, dtype, pivots = self.script, state.dtype, self.pivots(state)
+        script, dtype, pivots = self.script, state.dtype, pivots or self.pivots(state)
         extents, letters, indices, whole = [], [], [], []
         for axis, p in zip(named(state.shape), pivots, strict=True):
             (i, n), is_known = (axis.text, axis.extent.text), "[" not in p
@@ -224,6 +264,7 @@ class Changes(Computation):
                 (None, p): 4,
                 (f"{n} - {p}", f"{p} + {i}"): 2 * is_known,
                 (p, i): is_known,
+                (f"{n} - {p} - 1", f"{p} + 1 + {i}"): 2 * is_known,
                 (f"({n} + 1) // 2", f"{i} * 2"): 0.5,
                 (n, f"{n} - 1 - {i}"): 0.5,
                 ("3", "data"): 1.5,
@@ -246,7 +287,8 @@ class Changes(Computation):
         name = script.name("T")
         script.run(
             f"{name} = te.scatter({shape_text(state.shape)}, {listed(extents)}, "
-            f"{point} {listed(indices)}, {value}, {options}, init={state.name}, name={name!r})"
+            f"{point} {listed(indices)}, {value}, {options}, "
+            f"init={(init or state).name}, name={name!r})"
         )
         return state._replace(name=name)
 

@@ -186,20 +186,22 @@ class Loops(Changes):
         return results[inits.index(first)]
 
 
-PARTIAL = {Changes.selected: 5, Changes.scattered: 3, Changes.multiplied: 1.5}
+PARTIAL = {Changes.selected: 5, Changes.scattered: 3, Changes.bordered: 2, Changes.multiplied: 2.5}
 ANYTHING = {
     **PARTIAL,
     Changes.pointwise: 2,
     Changes.smoothed: 2,
     Changes.rearranged: 2,
     Changes.along_rows: 1,
+    Changes.paired: 1.5,
+    Changes.swept: 1,
     Changes.detour: 4,
 }
 STYLES = [
-    {Changes.pointwise: 1},
+    {Changes.pointwise: 3, Changes.paired: 1, Changes.swept: 1},
     {Changes.pointwise: 2, Changes.along_rows: 1},
     {Changes.smoothed: 3, Changes.pointwise: 1},
-    {Changes.smoothed: 3, Changes.selected: 1, Changes.rearranged: 1},
+    {Changes.smoothed: 3, Changes.selected: 1, Changes.bordered: 1, Changes.rearranged: 1},
     PARTIAL,
     PARTIAL,
     ANYTHING,
