@@ -244,6 +244,37 @@ class Changes(Computation):
         }
         return self.like(state, bodies.get(form, f"te.if_then_else({region}, {new}, {old})"))
 
+    def trailing(self, state):
+        """A step of a blocked factorisation: a corner that shrinks, less a product of its edges."""
+        if len(state.shape) != 2 or not self.counters:
+            return self.multiplied(state)
+        script, dtype, old = self.script, state.dtype, self.own(state).text
+        (n, m), t = (x.text for x in state.shape), self.counters[-1].text
+        width = script.pick([1, 2, 3, 8])
+        first, end = (f"te.min({x}, {n}, {m})" for x in (f"{t} * {width}", f"({t} + 1) * {width}"))
+        if self.counters[-1].extent.value * width <= min(x.value for x in state.shape):
+            first, end = f"({t} * {width})", f"({t} * {width} + {width})"
+        k = script.assign("r", f"te.reduce_axis(({first}, {end}), 'k')")
+        is_cut = script.chance(0.4)
+        i, j = (f"{end} + i", f"{end} + j") if is_cut else "ij"
+        shape = [Extent(f"({x.text} - {end})", 1) if is_cut else x for x in state.shape]
+        right = [j, k] if state.shape[0] == state.shape[1] and script.chance(0.4) else [k, j]
+        product = " * ".join(self.load(state, at, dtype).text for at in ([i, k], right))
+        region = f"te.all({i} >= {end}, {j} >= {end}{f', {j} <= {i}' * script.chance(0.5)})"
+        where = f", where={region}" * script.chance(0.3)
+        results = [(dtype, width * LARGEST**2)]
+        (total,) = self.compute(named(shape), f"te.sum({product}, {k}{where})", results)
+        before = self.load(state, [i, j], dtype).text
+        new = bounded(Value(f"({before} - {total.name}[i, j])", total.magnitude + LARGEST), dtype)
+        if not (where and dtype not in EXACT):
+            new = f"te.if_then_else({region}, {new}, {before if is_cut else old})"
+        (result,) = self.compute(named(shape), new, [(dtype, LARGEST)])
+        if is_cut:
+            places = f"{shape_text(state.shape)}, {shape_text(shape)}, lambda i, j: ({i}, {j})"
+            call = f"te.scatter({places}, {result.name}, init={state.name})"
+            return state._replace(name=script.assign("T", call))
+        return result
+
     def bordered(self, state):
         """Several scatters in a row, whose values may come from before the first."""
         result, pivots = state, self.pivots(state)

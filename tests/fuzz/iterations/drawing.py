@@ -186,7 +186,13 @@ class Loops(Changes):
         return results[inits.index(first)]
 
 
-PARTIAL = {Changes.selected: 5, Changes.scattered: 3, Changes.bordered: 2, Changes.multiplied: 2.5}
+PARTIAL = {
+    Changes.selected: 5,
+    Changes.scattered: 3,
+    Changes.bordered: 2,
+    Changes.multiplied: 2,
+    Changes.trailing: 2,
+}
 ANYTHING = {
     **PARTIAL,
     Changes.pointwise: 2,
