@@ -13,7 +13,7 @@ from typing import TypeVar
 from ..ir.arith.analyzer import Analyzer
 from ..ir.definition import Definition, Dimension
 from ..ir.dtype import INDEX
-from ..ir.expr import ZERO, Const, Expr, TensorLoad, Var, index_constant
+from ..ir.expr import ONE, ZERO, Const, Expr, TensorLoad, Var, index_constant
 from ..ir.indexing import to_index
 from ..ir.operation import Operation
 from ..ir.strides import StridePattern
@@ -136,7 +136,9 @@ class Sizes:
                 largest = self.estimate(each.extent)
             else:
                 largest = analyzer.constant_bounds(self.concrete(each.extent, axes))[1]
-            found[each.axis] = _ASSUMED_DATA_EXTENT if largest is None else max(largest, 1)
+            # A loop of one iteration may be put anywhere, and one that is ordered may not.
+            least = 2 if each.axis.iter_type == IterVar.Ordered and each.extent is not ONE else 1
+            found[each.axis] = _ASSUMED_DATA_EXTENT if largest is None else max(largest, least)
             if isinstance(each.start, Const):
                 analyzer = analyzer.with_range(each.var, each.start, each.start + found[each.axis])
         return found

@@ -1,6 +1,7 @@
 """Loops whose steps come close to overwriting, or to reading, what they must not."""
 
 import numpy as np
+import pytest
 
 import tilewright as tw
 from tilewright import te
@@ -54,3 +55,12 @@ def test_each_step_of_a_tile_has_its_own_bounds_and_reducer():
     for t in range(4):
         u = np.minimum(u[: u[3] % 5].sum() + u[3] % 5 * a, t * 50 + 20)
     np.testing.assert_array_equal(tw.compile([A], result, schedule=tiled(result, 2))(a), u)
+
+
+@pytest.mark.parametrize("width", [0, 1])
+def test_a_scatter_whose_last_ordered_axis_is_short_keeps_its_order(width):
+    M, m = te.placeholder((20, 30), "int32", "M"), a.reshape(20, 30)
+    result = te.scatter(M.shape, (10, width), lambda i, j: (i * 2, j + 7), M, init=M)
+    expected = m.copy()
+    expected[::2, 7 : 7 + width] = m[:10, :width]
+    np.testing.assert_array_equal(tw.compile([M], result)(m), expected)
