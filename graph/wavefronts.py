@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
+from ..ir.arith.affine import constant_difference
 from ..ir.definition import Definition
 from ..ir.expr import TensorLoad
 from ..ir.operation import ComputeOp, IterateOp, PlaceholderOp, ScanOp, ScatterOp, tensors_read
@@ -147,7 +148,8 @@ class _Finder:
         )
         if any(self._has_lanes(inner, op.dimension) for inner in op.nested_scans):
             return None
-        if not (op.nested_scans or is_inner or may_be_fed):
+        has_steps = constant_difference(op.rows, op.given_rows) != 0
+        if not (has_steps and (op.nested_scans or is_inner or may_be_fed)):
             return None
         loops = context.loops_around(stage)
         parts = {
