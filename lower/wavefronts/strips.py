@@ -28,7 +28,8 @@ from ..stages.storage import Storage, resolve, write
 from .staging import with_staged_inputs
 from .tables import Field, Output, Range, Table, is_short, within
 
-_TILE_BYTES = 4096
+# A skewed strip has a slow tile at each end, so its tiles are smaller.
+_TILE_BYTES, _SKEWED_TILE_BYTES = 8192, 4096
 _FEWEST_TASKS = 8
 # Transposing a tile for fewer rows than this takes longer than running each by itself.
 _FEWEST_ROWS = 4
@@ -73,7 +74,8 @@ class _Strips:
         tiled = [*staged, *(each.field for each in self.tiled)]
         widest = max((each.dtype.itemsize for each in tiled), default=1)
         unit = max((target.lanes(each.dtype) for each in tiled), default=1)
-        self.width = max(_TILE_BYTES // (widest * self.height * unit), 1) * unit
+        size = _SKEWED_TILE_BYTES if self.slope else _TILE_BYTES
+        self.width = max(size // (widest * self.height * unit), 1) * unit
         self.tiles = {each: self._buffer(each, "tile", self.width, self.height) for each in tiled}
 
     def _sort_outputs(self) -> None:
