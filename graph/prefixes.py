@@ -26,7 +26,7 @@ from .views import operation_count
 
 # A shorter triangle is a few unrolled vectors, which its readers can share.
 _SHORTEST_RANGE = 12
-_SHORTEST_ROW = 4
+_SHORTEST_ROW_BYTES = 32
 _MOST_STAGES_FOLDED = 8
 _MOST_OPERATIONS_IN_LANES = 8
 # The elements that one thread of a GPU takes, unless there are so many rows.
@@ -145,7 +145,22 @@ def _beats_scan(context: Context, stage: Stage, op: ComputeOp, is_rearranged: bo
     lanes = context.target.vector_bytes // op.output(0).dtype.itemsize
     if math.prod(shape[place + 1 :]) >= lanes:
         return is_rearranged
+    if math.prod(shape) // shape[place] < lanes // 2:
+        return True
     # Lanes along a row apply the reducer several times over, and lanes across rows transpose.
     is_costly = operation_count(reducer.result) > _MOST_OPERATIONS_IN_LANES
-    has_rows = math.prod(shape) // shape[place] >= lanes // 2
-    return not (has_rows and (is_costly or shape[place] < _SHORTEST_ROW))
+    is_short = shape[place] * op.output(0).dtype.itemsize < _SHORTEST_ROW_BYTES
+    return not (is_costly or is_short or _is_consumed_in_tiles(context, stage, is_rearranged))
+
+
+def _is_consumed_in_tiles(context: Context, stage: Stage, is_rearranged: bool) -> bool:
+    """Whether a large scan can run inside its reader, where a prefix would be stored whole."""
+    size, schedule = context.sizes.bytes(stage.op.output(0)), context.schedule
+    last = [stage, *sole_readers(stage)][-1]
+    if size <= context.target.cache_bytes[1]:
+        return False
+    readers = schedule.readers_of(last)
+    if not scan_stages(schedule).isdisjoint([last, *readers]):
+        return not is_rearranged
+    is_reduced = any(reader.op.reduce_axis for reader in readers)
+    return is_reduced or 8 * context.sizes.bytes(last.op.output(0)) < size

@@ -22,7 +22,7 @@ _MOST_PIECES = 64
 _POINTS_IN_A_PIECE = 65_536
 # The share of the scatter's time that clearing and merging copies may take. It is small unless
 # the threads that the kernel is planned for need the copies, since a call may have only one.
-_SPARE_SHARE, _NEEDED_SHARE = 0.02, 0.4
+_SPARE_SHARE, _NEEDED_SHARE = 0.02, 0.25
 # An update waits for the last one of the same element. So many copies, taken in turn, hide that.
 _TURNS = 4
 _MISSES_AT_ONCE = 8
