@@ -31,20 +31,24 @@ _MOST_STAGES_FOLDED = 8
 _MOST_OPERATIONS_IN_LANES = 8
 # The elements that one thread of a GPU takes, unless there are so many rows.
 _GPU_BLOCK, _GPU_ROWS = 32, 8192
+# A length that is not known is cut into blocks, and those into blocks again.
+_UNKNOWN_LEVELS = 2
 
 
 def carry_prefixes(context: Context, skipped: Collection[Stage] = ()) -> None:
-    schedule, seen = context.schedule, set(skipped)
-    # Carrying a reduction over several axes adds a stage for the others, which may be a prefix too.
+    schedule, seen, depth = context.schedule, set(skipped), 0
+    # Carrying may add a stage that is a prefix too: of other reduce axes, or of a GPU's blocks.
     while pending := [stage for stage in schedule.stages if stage not in seen]:
         seen.update(pending)
         for stage in pending:
             is_fold = isinstance(stage.op, ScanOp) or stage.op.reduce_axis
             if is_fold and not stage.loops.carries and (op := as_prefix(stage.op)) is not None:
-                _carry(context, stage, op)
+                _carry(context, stage, op, depth)
+        depth += 1
 
 
-def _carry(context: Context, stage: Stage, op: ComputeOp) -> None:
+def _carry(context: Context, stage: Stage, op: ComputeOp, depth: int) -> None:
+    """`depth` counts the rewrites that have led to this stage."""
     schedule, in_scans = context.schedule, scan_stages(context.schedule)
     prefix, is_scan = prefix_of(op.definition), isinstance(stage.op, ScanOp)
     assert prefix is not None
@@ -56,7 +60,7 @@ def _carry(context: Context, stage: Stage, op: ComputeOp) -> None:
         return
     reader, keywords = None, dict[str, Any]()
     if context.target.is_gpu:
-        if stage not in in_scans and _lacks_threads(context, op):
+        if stage not in in_scans and _lacks_threads(context, op, depth):
             keywords["block"] = _GPU_BLOCK
     elif stage not in in_scans:
         reader, op = _last_reindexing(context, stage, op, in_scans)
@@ -68,15 +72,12 @@ def _carry(context: Context, stage: Stage, op: ComputeOp) -> None:
         context.unread.update([] if reader is None else [stage])
 
 
-def _lacks_threads(context: Context, op: ComputeOp) -> bool:
+def _lacks_threads(context: Context, op: ComputeOp, depth: int) -> bool:
     """Whether a GPU has too little to do with a thread for each row."""
     prefix = prefix_of(op.definition)
     assert prefix is not None
     length = context.sizes.estimate(prefix.axis.extent)
-    # A length that is unknown may be long, but that of the blocks of blocks is not taken to be.
-    is_long = length > 4 * _GPU_BLOCK or (
-        bool(prefix.axis.extent.variables) and length >= _GPU_BLOCK // 4
-    )
+    is_long = depth < _UNKNOWN_LEVELS if prefix.axis.extent.variables else length > 4 * _GPU_BLOCK
     return (
         is_long
         and _size(context, op) // length < _GPU_ROWS

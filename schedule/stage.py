@@ -14,7 +14,7 @@ from typing import Any, get_args
 
 from ..ir.dtype import MAXIMUM_LANES
 from ..ir.errors import user_location
-from ..ir.expr import ONE, Const, Expr, IntConst, index_constant
+from ..ir.expr import Const, Expr, IntConst, index_constant
 from ..ir.indexing import to_index
 from ..ir.operation import ComputeOp, IterateOp, PlaceholderOp, ScanOp, ScatterOp
 from ..ir.operators import as_expr
@@ -36,8 +36,10 @@ __all__ = ["Stage"]
 MAXIMUM_FACTOR = 2**31 - 1
 
 
-def _is_unit(axis: IterVar) -> bool:
-    return axis.dom is not None and to_index(axis.dom.extent) is ONE
+def _repeats(axis: IterVar) -> bool:
+    """Whether a loop may have more than one iteration, and so an order to keep."""
+    extent = None if axis.dom is None else axis.dom.extent
+    return not (isinstance(extent, Const) and extent.value <= 1)
 
 
 class Stage(StageState):
@@ -134,7 +136,7 @@ class Stage(StageState):
         moved = iter(leaves)
         order = [next(moved) if leaf in leaves else leaf for leaf in self.leaf_iter_vars]
         before, after = (
-            [leaf for leaf in loops if leaf.iter_type == IterVar.Ordered and not _is_unit(leaf)]
+            [leaf for leaf in loops if leaf.iter_type == IterVar.Ordered and _repeats(leaf)]
             for loops in (self.leaf_iter_vars, order)
         )
         for old, new in zip(before, after, strict=True):

@@ -69,3 +69,11 @@ def test_an_order_that_matters_is_kept(reducer, reason):
     s = te.create_schedule(H.op)
     with pytest.raises(tw.ScheduleError, match=reason):
         s.rfactor(H, s[H].split(H.op.axis[0], 1000)[0])
+
+
+def test_the_last_point_wins_beside_an_axis_of_one_position():
+    K = te.placeholder((4, 1, 3), "int32")
+    last = te.scatter((2,), K.shape, K, lambda i, j, k: i * 3 + k)
+    assert_array_equal(
+        tw.compile([K], last)(np.arange(12, dtype="int32").reshape(4, 1, 3) % 2), [10, 11]
+    )
