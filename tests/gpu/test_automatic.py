@@ -169,7 +169,7 @@ def planning_of(operator, *shapes, dtype="float32", choices=None):
         (topi.add, [(4, 4)] * 2, "float32", "launches"),
         (topi.nn.matmul, [(2048, 2048)] * 2, "float32", "arithmetic"),
         (topi.nn.matmul, [(2048, 2048)] * 2, "float16", "tensor cores"),
-        (lambda x: topi.cumsum(x, 0), [(512, 4096)], "float32", "latency"),
+        (lambda x: topi.scanop(x, te.subtract, 0, "rest", 0), [(512, 4096)], "float32", "latency"),
     ],
 )
 def test_the_explanation_leads_with_what_limits_a_kernel(operator, shapes, dtype, term):
