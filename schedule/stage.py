@@ -16,7 +16,7 @@ from ..ir.dtype import MAXIMUM_LANES
 from ..ir.errors import user_location
 from ..ir.expr import Const, Expr, IntConst, index_constant
 from ..ir.indexing import to_index
-from ..ir.operation import ComputeOp, IterateOp, PlaceholderOp, ScanOp, ScatterOp
+from ..ir.operation import ComputeOp, ExternOp, IterateOp, PlaceholderOp, ScanOp, ScatterOp
 from ..ir.operators import as_expr
 from ..ir.statement import LoopKind
 from ..ir.tensor import IterVar, Tensor, spatial_axis
@@ -109,6 +109,8 @@ class Stage(StageState):
     def fuse(self, *axes: IterVar) -> IterVar:
         """Fuse adjacent loops into one. With no axes, add an outermost loop of one iteration."""
         if not axes:
+            if isinstance(self.op, ExternOp | IterateOp):
+                self.refuse("fuse", "it has no axes of its own", "schedule a compute instead")
             self._relate(unit := unit_loop())
             return unit.iter
         leaves = [self.require_leaf(axis, "fuse") for axis in axes]

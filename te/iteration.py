@@ -166,7 +166,7 @@ def _as_state(value: Any, name: str, role: str, floats: DType | None = None, dep
             f"{role} holds a {type(value).__name__}",
             "use tensors and numbers, alone or in a tuple; give an array to a placeholder or jit",
         )
-    if isinstance(value, np.inexact):
+    if isinstance(value, np.number):
         value = cast(value, value.dtype.name)
     elif isinstance(value, float) and floats is not None:
         value = cast(value, floats)

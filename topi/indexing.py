@@ -66,6 +66,8 @@ def take(
     negative ones included, is clamped by `mode="clip"`, taken modulo the extent by "wrap", and
     raises BoundsError with "fast".
     """
+    if isinstance(single := indices, Expr):  # such as the counter of a loop
+        indices = stage([], lambda _: single, "T_index")
     operands = Operands("take", a=a, indices=indices)
     shape, extents = operands.shape("a"), operands.shape("indices")
     operands.choice("mode", mode, ("clip", "wrap", "fast"))

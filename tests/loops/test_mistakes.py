@@ -116,6 +116,8 @@ def test_blocks_are_refused_where_positions_need_each_other():
         s[update].block([4])
     with refused("a size", tw.ScheduleError):
         s[result].block([0])
+    with refused("it has no axes of its own", tw.ScheduleError):
+        s[result].fuse()
     s[result].block([4])
     with refused("reads other positions along it than its own", tw.ScheduleError):
         tw.lower(s, [A, result])

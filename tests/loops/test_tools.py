@@ -38,6 +38,12 @@ def test_a_number_keeps_its_digits_beside_a_wide_state():
     assert tw.evaluate([A], numbers)(np.zeros(2, complex)) == (0.1, 0.1j)
 
 
+def test_the_counter_takes_a_row_and_a_numpy_number_keeps_its_dtype():
+    X, x = te.placeholder((3, 4), "int64"), np.arange(12).reshape(3, 4)
+    total = te.iterate(lambda t, x: x + topi.sum(topi.take(X, t, axis=0)), np.int64(0), 2)
+    assert tw.compile([X], total)(x) == x[:2].sum()
+
+
 def test_the_printed_loops_show_a_step_that_is_called():
     program = jacobi()
     text = str(tw.lower(te.create_schedule(program.outputs), [*program.inputs, *program.outputs]))
