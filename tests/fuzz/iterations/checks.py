@@ -35,6 +35,10 @@ def planned(outputs, target, threads, choices=None, small_caches=False, constant
     return plan_computation(outputs, machine, constants, threads, drawn).schedule
 
 
+def able_to_run(target):
+    return some_gpu(target) if as_target(target).is_gpu else contextlib.nullcontext()
+
+
 def _unrolled(data, most, step, state, count, until, name):
     """te.iterate by a loop in Python, whose every step is traced."""
 
@@ -82,7 +86,7 @@ def _check_constants(schedule, arguments, data, constants, target):
     expected = Expectation(arguments, data, {})
     inputs = [x for x in arguments if x in data and x not in set(constants)]
     arrays = {x: expected.values[x].copy() for x in constants}
-    with some_gpu(target) if as_target(target).is_gpu else contextlib.nullcontext():
+    with able_to_run(target):
         kernel = tw.compile(inputs, expected.outputs, target, schedule=schedule, constants=arrays)
         for _ in range(2):  # a constant must survive a call
             results = kernel(*(expected.values[x] for x in inputs))

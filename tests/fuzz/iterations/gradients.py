@@ -9,7 +9,7 @@ from tilewright import te, topi
 from tilewright.te.gradient import checkpoints
 
 from ..checks import Expectation
-from .checks import unrolled_values
+from .checks import able_to_run, unrolled_values
 
 
 def _gradients(values):
@@ -46,7 +46,9 @@ def check_gradients(values, source, most, seed, target=None):
     ]
     with np.errstate(all="ignore"):
         runs = [tw.evaluate(*unrolled)(*arrays), tw.evaluate(arguments, results)(*arrays)]
-    runs += [tw.compile(arguments, results, target=target)(*arrays)] if target else []
+    if target:
+        with able_to_run(target):
+            runs.append(tw.compile(arguments, results, target=target)(*arrays))
     for wanted, *found in zip(*runs, strict=True):
         error = np.finfo(wanted.dtype).eps * 100 * (np.abs(wanted).max(initial=0) + 1)
         for each in found:
