@@ -21,10 +21,11 @@ def mode_of(seed):
     return MODES[seed % len(MODES)]
 
 
-def _checks(script):
+def _checks(script, mode):
     """The costly checks are taken in turns."""
     checks = ["rotated"] * script.chance(0.6) + ["kernels"] * script.chance(0.3)
-    if script.is_large:
+    # A tuner's tiles for sizes that it does not know can be too large to interpret.
+    if script.is_large or (mode == "tuned" and "data[n" in as_program(script.lines)):
         return [*checks, "native"]
     extra = script.pick(
         {"early": 4, "native": 3, "final": 2, "replay": 0.5, OTHER_PROCESSORS[1]: 0.5}
@@ -43,7 +44,7 @@ def draw(script, seed, target="llvm"):
     tensors = [x for x in arguments if isinstance(script.values[x], te.Tensor) and x[0] == "A"]
     fixed = [x for x in tensors if not any(n.variables for n in script.values[x].shape)]
     chosen = [x for x in fixed if script.chance(0.6)] if script.chance(0.08) else []
-    constants, checks = f"[{', '.join(chosen)}]", _checks(script)
+    constants, checks = f"[{', '.join(chosen)}]", _checks(script, mode)
     if mode == "by hand":
         script.run("s = te.create_schedule([x.op for x in outputs])")
         (CpuLoopScheduler if target == "llvm" else GpuLoopScheduler)(script, arguments).draw()
