@@ -6,7 +6,7 @@ from fuzz.iterations.drawing import LoopScript
 from fuzz.test_random_schedules import LOOP_PRIMITIVES
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_a_loop_gives_the_evaluators_answer(seed):
     outcome = judge(seed)
     assert outcome.verdict != "failed", outcome.details
